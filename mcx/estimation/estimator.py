@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx.common.importance_sampling import SAMPLINGS
 from mcx.common.intervals import (
     check_confidence,
     check_return_in_range,
@@ -25,7 +26,6 @@ from mcx.estimation.point_estimators import PointEstimators
 from mcx.estimation.result import LogEstimate
 from mcx.estimation.support import has_barred_actions
 from mcx.estimation.weight_diagnostics import WeightDiagnostics
-from mcx.learners.importance_sampling import SAMPLINGS
 from mcx.policies.strategies import as_strategy
 
 METHODS = ("auto", *SAMPLINGS, "weighted_per_decision", "doubly_robust", "model")

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.estimation import start_samples as core
+from mcx.common.importance_sampling import get_importance_coefficients
 from mcx.common.types import FloatArray
 from mcx.data.episodes import Episodes
-from mcx.learners.importance_sampling import get_importance_coefficients
 
 
 class ScaledArray(NamedTuple):

@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any
 
+from mcx.common.importance_sampling import SAMPLINGS, get_importance_coefficients
 from mcx.common.validation import check_choice
 from mcx.learners.base import Learner, Prediction
-from mcx.learners.importance_sampling import SAMPLINGS, get_importance_coefficients
 from mcx.learners.on_policy import check_first_visit
 from mcx.policies.array_strategies import ArrayStrategy
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy

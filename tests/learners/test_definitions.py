@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mcx
-from mcx.learners.importance_sampling import SAMPLINGS
+from mcx.common.importance_sampling import SAMPLINGS
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 eighths = st.integers(0, 8).map(lambda k: Fraction(k, 8))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mcx
-from mcx.learners.importance_sampling import SAMPLINGS
+from mcx.common.importance_sampling import SAMPLINGS
 
 REPEATED_PAIR = [("s", "a", 1), ("t", "b", 0), ("s", "a", 2)]
 

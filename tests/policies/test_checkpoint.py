@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mcx
-from mcx.learners.importance_sampling import SAMPLINGS
+from mcx.common.importance_sampling import SAMPLINGS
 
 FORMAT_1 = Path(__file__).parent / "format-1.mcx"
 Point = namedtuple("Point", "x y")

@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 
 import mcx
 from mcx._core.common import cpu_dispatch
+from mcx.common.importance_sampling import SAMPLINGS
 from mcx.envs import Blackjack, FixedLength, InfiniteVariance, TabularEnv
-from mcx.learners.importance_sampling import SAMPLINGS
 
 BLACKJACK_OPTIMUM = -0.043113
 BLACKJACK_METHODS = [
