@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import compress, repeat
+from typing import final
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,6 +16,7 @@ from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.policies.strategies import Mask, Strategy
 
 
+@final
 class ImprovedStrategy(Strategy):
     """A table of probabilities for the logged states, masks and actions.
 
@@ -22,6 +24,8 @@ class ImprovedStrategy(Strategy):
     the `behaviour` passed to `improve_policy`. Without one it is divided evenly among the other
     legal actions that occur in the log.
     """
+
+    _actions: Labels
 
     def __init__(
         self, dataset: LoggedDataset, probabilities: FloatArray, behaviour: Strategy | None

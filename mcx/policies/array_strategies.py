@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from mcx.policies.base_strategy import (
 from mcx.policies.policy import parse_actions
 
 
+@final
 class ArrayStrategy(Strategy):
     """A copy of probabilities [state, action], for integer states and actions from 0."""
 
@@ -34,11 +35,8 @@ class ArrayStrategy(Strategy):
                 f"an array strategy holds probabilities [state, action], got {array.dtype} of "
                 f"shape {array.shape}; for one action in each state, use Deterministic"
             )
-        self.array = _parse_table(array, range(array.shape[0]), range(array.shape[1]))
-
-    @property
-    def actions(self) -> Labels:
-        return range(self.array.shape[1])
+        self._actions = range(array.shape[1])
+        self.array = _parse_table(array, range(len(array)), self._actions)
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
@@ -61,10 +59,8 @@ class ArrayStrategy(Strategy):
 
     def _gather_probabilities(self, pairs: PairVocabulary) -> FloatArray | None:
         try:
-            rows, columns = (
-                self._find_indices(0, pairs.states),
-                self._find_indices(1, pairs.actions),
-            )
+            rows = self._find_indices(0, pairs.states)
+            columns = self._find_indices(1, pairs.actions)
         except ValueError:  # either a final state, or an error that the scalar path will locate
             return None
         return np.asarray(self.array[rows[pairs.pair_state], columns[pairs.pair_action]])
@@ -88,6 +84,7 @@ class ArrayStrategy(Strategy):
         return np.array([self._find_index(axis, label) for label in labels], np.intp)
 
 
+@final
 class LabelledArrayStrategy(Strategy):
     """A copy of a DataFrame of probabilities, with states as its index and actions as columns."""
 
@@ -95,23 +92,20 @@ class LabelledArrayStrategy(Strategy):
     may_be_partial = True
 
     def __init__(self, frame: Any) -> None:
-        states, self._actions = frame.index.tolist(), parse_actions(frame.columns.tolist())
+        states = frame.index.tolist()
+        self._actions = parse_actions(frame.columns.tolist())
         if (row := find_first(frame.index.duplicated())) is not None:
             raise ValueError(f"the DataFrame's index has state {states[row]!r} more than once")
         self._row_of = {state: row for row, state in enumerate(states)}
         self._column_of = {action: column for column, action in enumerate(self._actions)}
         self._array = _parse_table(frame.to_numpy(float, na_value=np.nan), states, self._actions)
 
-    @property
-    def actions(self) -> Labels:
-        return self._actions
-
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
         if not self._column_of.keys() <= set(actions):
             raise ValueError(
-                f"the DataFrame's columns {list(self._actions)} are not among the actions "
+                f"the DataFrame's columns {list(self._column_of)} are not among the actions "
                 f"{list(actions)}"
             )
         rows = self._array[[self._find_row(state) for state in states]]

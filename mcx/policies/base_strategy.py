@@ -1,8 +1,9 @@
 """The interface that every strategy implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import Any, ClassVar, Protocol, final
 
 import numpy as np
 
@@ -11,17 +12,10 @@ from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.types import BoolArray, FloatArray, Labels
 from mcx.policies.policy import Policy
 
-type Actions = tuple[Hashable, ...]
 type Mask = BoolArray | None
+type RowFunction = Callable[[Hashable, bytes | None], list[float]]  # of a state and its mask
 
 MAX_CACHED_PROBABILITIES = 2**20  # bounds the working memory of one evaluation of a strategy
-_SHORTCUTS = (
-    "uses_masks",
-    "is_epsilon_greedy",
-    "_make_lookup",
-    "_compute_row",
-    "_gather_probabilities",
-)
 
 
 class Lookup(Protocol):
@@ -46,24 +40,21 @@ class Strategy(ABC):
     policy: Policy | None = None
     uses_masks: ClassVar[bool] = True
     may_be_partial: ClassVar[bool] = False
+    _actions: Labels | None = None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
+        # The lookups and the engine would ignore the overrides of a concrete strategy's subclass.
+        if getattr(cls, "__final__", False):
+            raise TypeError(
+                f"{cls.__name__} cannot subclass a built-in strategy; write a function "
+                "(state, action) -> probability, which may call the strategy's probability method"
+            )
         super().__init_subclass__(**keywords)
-        # An inherited shortcut is valid only for the compute_probabilities it was written for.
-        for name in _SHORTCUTS:
-            owner: Any = next(base for base in cls.__mro__ if name in vars(base))
-            if getattr(owner, "compute_probabilities", None) is not cls.compute_probabilities:
-                setattr(cls, name, vars(Strategy)[name])
 
     @property
     def actions(self) -> Labels | None:
         """All actions, if the strategy defines them."""
-        return None
-
-    @property
-    def is_epsilon_greedy(self) -> bool:
-        """Whether compiled epsilon-greedy on `policy` and `epsilon` gives the same choices."""
-        return False
+        return self._actions if self.policy is None else self.policy.declared_actions
 
     @abstractmethod
     def compute_probabilities(
@@ -127,66 +118,78 @@ class Strategy(ABC):
                 f"({describe_label_types(known_states)})"
             )
 
+    @final
     def probability(self, state: Hashable, action: Hashable) -> float:
         """Return the probability of `action` in `state`, when every action is legal."""
         return self._make_lookup(self.actions)(state, action)
 
     def _make_lookup(self, actions: Labels | None) -> Lookup:
         """Return a scalar form of `compute_probabilities`, which may cache its results."""
+        columns = self._require_actions(actions)
+        return make_row_lookup(partial(compute_row, self, columns), columns)
+
+    def _require_actions(self, actions: Labels | None) -> tuple[Hashable, ...]:
         if actions is None:
             raise ValueError(
                 f"{type(self).__name__} needs to know all the actions: declare them with "
                 "Policy(actions=...) or Uniform(actions)"
             )
-        column_of = {action: column for column, action in enumerate(actions)}
-        rows: dict[Hashable, list[float]] = {}
-        actions = tuple(actions)
-
-        def lookup(state: Hashable, action: Hashable, mask: bytes | None = None) -> float:
-            if (row := rows.get((state, mask))) is None:
-                if len(rows) * len(actions) > MAX_CACHED_PROBABILITIES:
-                    rows.clear()
-                row = rows[state, mask] = self._compute_row(state, actions, mask)
-            return row[column_of[action]] if action in column_of else 0.0
-
-        return lookup
-
-    def _compute_row(self, state: Hashable, actions: Actions, mask: bytes | None) -> list[float]:
-        """Return `compute_probabilities` for one state."""
-        legal = None if mask is None else np.frombuffer(mask, bool)[None]
-        return list(map(float, self.compute_probabilities([state], actions, legal)[0]))
+        return tuple(actions)
 
     def _gather_probabilities(self, pairs: PairVocabulary) -> FloatArray | None:
         """Return the probability of each pair, or None if there is no vectorised way."""
         return None
 
 
+@final
 class CachedStrategy(Strategy):
-    """Evaluates `strategy` once for each state and mask, over all `actions` of an environment."""
+    """Evaluates `strategy` once for each state and mask. Every call must pass these `actions`."""
+
+    _actions: Labels
 
     def __init__(self, strategy: Strategy, actions: Labels) -> None:
-        self.strategy, self._actions = strategy, tuple(actions)
+        self.strategy = strategy
+        self._actions = tuple(actions)
         self._rows: dict[Hashable, list[float]] = {}
-
-    @property
-    def actions(self) -> Labels:
-        return self._actions
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
         masks = [None] * len(states) if mask is None else [row.tobytes() for row in mask]
-        columns = tuple(actions)
-        rows = [self._compute_row(s, columns, m) for s, m in zip(states, masks, strict=True)]
+        rows = list(map(self._get_row, states, masks, strict=True))
         return np.array(rows, np.float64).reshape(len(states), len(actions))
 
-    def _compute_row(self, state: Hashable, actions: Actions, mask: bytes | None) -> list[float]:
-        if actions != self._actions:
-            return self.strategy._compute_row(state, actions, mask)
+    def _make_lookup(self, actions: Labels | None) -> Lookup:
+        return make_row_lookup(self._get_row, self._actions)
+
+    def _get_row(self, state: Hashable, mask: bytes | None) -> list[float]:
         key = state, mask if mask and 0 in mask and self.strategy.uses_masks else None
         if key not in self._rows:
-            self._rows[key] = self.strategy._compute_row(state, actions, mask)
+            self._rows[key] = compute_row(self.strategy, self._actions, state, mask)
         return self._rows[key]
+
+
+def compute_row(
+    strategy: Strategy, actions: Labels, state: Hashable, mask: bytes | None
+) -> list[float]:
+    """Return `strategy.compute_probabilities` for one state."""
+    legal = None if mask is None else np.frombuffer(mask, bool)[None]
+    return list(map(float, strategy.compute_probabilities([state], actions, legal)[0].tolist()))
+
+
+def make_row_lookup(row_function: RowFunction, actions: Labels) -> Lookup:
+    """Return a lookup that caches the probabilities of `actions` for each state and mask."""
+    column_of = {action: column for column, action in enumerate(actions)}
+    rows: dict[Hashable, list[float]] = {}
+
+    def lookup(state: Hashable, action: Hashable, mask: bytes | None = None) -> float:
+        if (row := rows.get((state, mask))) is None:
+            if len(rows) * len(actions) > MAX_CACHED_PROBABILITIES:
+                rows.clear()
+            row = rows[state, mask] = row_function(state, mask)
+        return row[column_of[action]] if action in column_of else 0.0
+
+    return lookup
 
 
 def make_missing_state_error(container: str, state: Hashable, keys: Iterable[Any]) -> ValueError:

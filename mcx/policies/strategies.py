@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import compress
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +17,11 @@ from mcx.common.types import FloatArray, Labels
 from mcx.common.validation import check_fraction, find_first
 from mcx.policies.array_strategies import ArrayStrategy, LabelledArrayStrategy
 from mcx.policies.base_strategy import (
-    Actions,
     Lookup,
     Mask,
     Strategy,
     make_missing_state_error,
+    make_row_lookup,
     make_sum_error,
 )
 from mcx.policies.policy import Policy, parse_actions
@@ -51,10 +51,7 @@ def as_strategy(strategy: StrategyLike) -> Strategy:
         If `strategy` has none of these forms, or holds invalid probabilities.
     """
     if isinstance(strategy, Strategy):
-        owner = next(base for base in type(strategy).__mro__ if "probability" in vars(base))
-        if "compute_probabilities" in vars(owner):
-            return strategy
-        return CallableStrategy(strategy.probability, strategy)  # only `probability` is overridden
+        return strategy
     if isinstance(strategy, Policy):
         return Greedy(strategy)
     if isinstance(strategy, type):
@@ -76,6 +73,7 @@ def as_strategy(strategy: StrategyLike) -> Strategy:
     )
 
 
+@final
 class Uniform(Strategy):
     """Choose each legal action with equal probability.
 
@@ -93,10 +91,6 @@ class Uniform(Strategy):
     def __init__(self, actions: int | Iterable[Hashable] | None = None) -> None:
         self._actions = None if actions is None else parse_actions(actions)
 
-    @property
-    def actions(self) -> Labels | None:
-        return self._actions
-
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
@@ -111,8 +105,7 @@ class Uniform(Strategy):
         return np.asarray(allowed / allowed.sum(axis=1, keepdims=True))
 
     def _make_lookup(self, actions: Labels | None) -> Lookup:
-        if actions is None:
-            return super()._make_lookup(actions)
+        actions = self._require_actions(actions)
         allowed = set(actions).intersection(self._actions or actions)
         column_of = {action: column for column, action in enumerate(actions) if action in allowed}
         counts = {None: len(allowed)}
@@ -131,6 +124,7 @@ class Uniform(Strategy):
         return f"Uniform({'' if self._actions is None else list(self._actions)})"
 
 
+@final
 class EpsilonGreedy(Strategy):
     """Choose a uniformly random legal action with probability `epsilon`, else a best one.
 
@@ -160,7 +154,8 @@ class EpsilonGreedy(Strategy):
     def __init__(self, policy: Policy, epsilon: float) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"EpsilonGreedy needs a Policy, not {type(policy).__name__}")
-        self.policy, self.epsilon = policy, epsilon
+        self.policy = policy
+        self.epsilon = epsilon
 
     @property
     def epsilon(self) -> float:
@@ -171,14 +166,6 @@ class EpsilonGreedy(Strategy):
     def epsilon(self, value: float) -> None:
         self._epsilon = check_fraction("epsilon", value)
 
-    @property
-    def actions(self) -> Labels | None:
-        return self.policy.declared_actions
-
-    @property
-    def is_epsilon_greedy(self) -> bool:
-        return True
-
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
@@ -187,13 +174,19 @@ class EpsilonGreedy(Strategy):
         apply_epsilon_greedy(values, legal, self.epsilon)
         return values
 
-    def _compute_row(self, state: Hashable, actions: Actions, mask: bytes | None) -> list[float]:
-        return compute_epsilon_greedy_row(self.policy, state, actions, mask, self.epsilon)
+    def _make_lookup(self, actions: Labels | None) -> Lookup:
+        columns = self._require_actions(actions)
+
+        def compute_row(state: Hashable, mask: bytes | None) -> list[float]:
+            return compute_epsilon_greedy_row(self.policy, state, columns, mask, self._epsilon)
+
+        return make_row_lookup(compute_row, columns)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.policy!r}, {self.epsilon})"
+        return f"EpsilonGreedy({self.policy!r}, {self.epsilon})"
 
 
+@final
 class Greedy(Strategy):
     """A `Policy` used as a strategy: `best_action` among the legal actions.
 
@@ -204,10 +197,6 @@ class Greedy(Strategy):
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-
-    @property
-    def actions(self) -> Labels | None:
-        return self.policy.declared_actions
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
@@ -250,6 +239,7 @@ class Greedy(Strategy):
         return repr(self.policy)
 
 
+@final
 class Deterministic(Strategy):
     """Choose one given action in each state, whatever the action mask.
 
@@ -324,29 +314,24 @@ class Deterministic(Strategy):
         return f"Deterministic({self.choice!r})"
 
 
+@final
 class CallableStrategy(Strategy):
-    """A function (state, action) -> probability, which may be a method of `owner`."""
+    """A function (state, action) -> probability."""
 
     uses_masks = False
     may_be_partial = True
 
-    def __init__(self, function: ProbabilityFunction, owner: Strategy | None = None) -> None:
+    def __init__(self, function: ProbabilityFunction) -> None:
         _check_signature(function)
         self.function = function
-        self._actions = None if owner is None else owner.actions
-        self.policy = None if owner is None else owner.policy
-
-    @property
-    def actions(self) -> Labels | None:
-        return self._actions
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
-        rows = [self._compute_row(state, actions, None) for state in states]
+        rows = [self._evaluate_function(state, actions) for state in states]
         return np.array(rows, np.float64).reshape(len(states), len(actions))
 
-    def _compute_row(self, state: Hashable, actions: Labels, mask: bytes | None) -> list[float]:
+    def _evaluate_function(self, state: Hashable, actions: Labels) -> list[float]:
         row = []
         for action in actions:
             probability = self.function(state, action)
@@ -361,7 +346,7 @@ class CallableStrategy(Strategy):
     def _make_lookup(self, actions: Labels | None) -> Lookup:
         if actions is None:
             return self.function  # type: ignore[return-value]  # it is never given a mask
-        return super()._make_lookup(actions)
+        return make_row_lookup(lambda state, _: self._evaluate_function(state, actions), actions)
 
 
 def _check_signature(function: Callable[..., Any]) -> None:

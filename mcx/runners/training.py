@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from math import inf
 from numbers import Real
-from typing import cast
 
 from mcx._core.envs.transition_source import TransitionSource
 from mcx.common.types import Seed
@@ -239,6 +238,6 @@ def _resolve_behaviour(
         raise ValueError(f"epsilon={epsilon!r} would have no effect with behaviour={strategy!r}")
     if strategy.policy is policy and type(strategy) is Greedy:
         return None, 0.0
-    if strategy.policy is policy and strategy.is_epsilon_greedy:
-        return None, cast("EpsilonGreedy", strategy).epsilon
+    if strategy.policy is policy and isinstance(strategy, EpsilonGreedy):
+        return None, strategy.epsilon
     return strategy, None

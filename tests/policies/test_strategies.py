@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mcx
 from mcx.envs import Blackjack, FixedLength
-from mcx.policies.strategies import as_strategy
+from mcx.policies.strategies import Strategy, as_strategy
 from mcx.policies.tabulation import compute_step_probabilities
 
 
@@ -146,21 +146,29 @@ def test_numpy_scalars_are_the_labels_that_they_equal():
     assert policy.value(days[0], 0) == 3
 
 
-class OverridesTable(mcx.EpsilonGreedy):
+@pytest.mark.parametrize("base", [mcx.EpsilonGreedy, mcx.Uniform, mcx.Deterministic])
+def test_built_in_strategies_cannot_be_subclassed(base):
+    with pytest.raises(TypeError, match=r"Custom cannot subclass.*\(state, action\)"):
+        type("Custom", (base,), {})
+
+
+class ReversedStrategy(Strategy):
+    def __init__(self, strategy):
+        self.strategy = strategy
+
     def compute_probabilities(self, states, actions, mask=None):
-        return super().compute_probabilities(states, actions, mask)[:, ::-1]
+        return self.strategy.compute_probabilities(states, actions, mask)[:, ::-1]
 
 
-class OverridesProbability(mcx.EpsilonGreedy):
-    def probability(self, state, action):
-        return super().probability(state, 1 - action)
+def make_reversed_function(strategy):
+    return lambda state, action: strategy.probability(state, 1 - action)
 
 
-@pytest.mark.parametrize("subclass", [OverridesTable, OverridesProbability])
-def test_overrides_of_epsilon_greedy_are_honoured(run, subclass):
+@pytest.mark.parametrize("reverse_actions", [ReversedStrategy, make_reversed_function])
+def test_a_strategy_that_wraps_epsilon_greedy(run, reverse_actions):
     env = FixedLength(2)
     optimal = mcx.solve(env)
-    strategy = subclass(optimal, 0)
+    strategy = reverse_actions(mcx.EpsilonGreedy(optimal, 0))
     assert run(mcx.evaluate, env, mcx.EpsilonGreedy(optimal, 0), episodes=20).value == 2
     assert run(mcx.evaluate, env, strategy, episodes=20).value == 0
     assert run(mcx.play, env, strategy, episodes=20).rewards.sum() == 0

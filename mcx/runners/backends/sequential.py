@@ -12,16 +12,16 @@ from mcx.data.action_masks import ActionMasks
 from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvAdapter
-from mcx.policies.strategies import Strategy
+from mcx.policies.strategies import EpsilonGreedy, Strategy
 
 
 def create_strategy_runner(
     adapter: EnvAdapter, strategy: Strategy, max_steps: int, seed: Seed, *, is_frozen: bool = False
 ) -> StrategyRunner:
     """Return a runner for `strategy`. `is_frozen` promises that its policy will not change."""
-    if strategy.is_epsilon_greedy:
+    if isinstance(strategy, EpsilonGreedy):
         runner = StrategyRunner(adapter, max_steps, seed, strategy.policy, None, False)
-        runner.epsilon = strategy.epsilon  # type: ignore[attr-defined]
+        runner.epsilon = strategy.epsilon
         return runner
 
     def compute_row(state: Hashable, mask: BoolArray) -> Any:
