@@ -22,6 +22,7 @@ import mcx
 from mcx.common.importance_sampling import SAMPLINGS
 
 FORMAT_1 = Path(__file__).parent / "format-1.mcx"
+FORMAT_2 = Path(__file__).parent / "format-2.mcx"
 Point = namedtuple("Point", "x y")
 Suit = enum.IntEnum("Suit", "CLUBS HEARTS")
 Move = enum.StrEnum("Move", "LEFT")
@@ -203,6 +204,34 @@ def test_the_format_1_fixture_still_loads():
         assert policy.actions(state) == {"hit": k + 1}
         assert (policy.visits(state, "hit"), policy.standard_error(state, "hit")) == (2, 1)
         assert policy.state_value(state) == k + 1
+
+
+def test_the_format_2_fixture_loads_its_values():
+    """State k first saw the returns k and k + 2 after "hit", which became its incumbent.
+
+    At gamma 0.5 it then counted those two episodes, and one in which "stick" pays k + 1 and leads
+    to "last", which pays 1. A truncated episode stayed in "loop" for 3 steps with reward 1.
+    """
+    policy = mcx.Policy.load(FORMAT_2)
+    assert repr(policy.states()) == repr([*EVERY_KIND, "last", "loop"])
+    assert policy.declared_actions == ("stick", "hit")
+    for k, state in enumerate(EVERY_KIND):
+        assert policy.actions(state) == {"stick": np.nextafter(k + 1, 0), "hit": k + 1}
+        assert (policy.visits(state, "stick"), policy.visits(state, "hit")) == (1, 2)
+        assert policy.state_value(state) == k + 1
+    assert (policy.actions("last"), policy.actions("loop")) == ({"stick": 1}, {"hit": 2})
+
+
+def test_the_format_2_fixture_loads_its_counts_incumbents_and_objective():
+    policy = mcx.Policy.load(FORMAT_2)
+    policy.update("loop", "hit", -1)
+    policy.merge(mcx.Policy.load(FORMAT_2))  # plans again, for the stored gamma
+    assert (policy.value("loop", "hit"), policy.visits("loop", "hit")) == (2, 6)
+    assert {policy.best_action(state) for state in EVERY_KIND} == {"hit"}
+
+    mcx.CertaintyEquivalence(0.5)([("last", "stick", 26)], policy)  # after 24 rewards of 1
+    assert policy.value("last", "stick") == pytest.approx(2)
+    assert list(policy._take_snapshot().counts.max_lengths) == [2, 3]
 
 
 @posix_only
