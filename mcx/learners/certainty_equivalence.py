@@ -6,7 +6,7 @@ from mcx._core.learning.counting_learner import CountingLearner
 from mcx.common.validation import check_gamma
 from mcx.data.episodes import Episodes
 from mcx.learners.base import Learner
-from mcx.mdp.empirical_planning import Objective
+from mcx.mdp.objectives import make_objective
 from mcx.policies.policy import Policy
 
 # In pairs and outcomes read by sweeps.
@@ -65,7 +65,7 @@ class CertaintyEquivalence(Learner, CountingLearner):
         super().__call__(episode, policy)
         credit = WORK_PER_CALL + WORK_PER_STEP * (self._usable_steps - previous_steps)
         policy._planning_debt -= credit
-        objective, is_batch = Objective(self.gamma), isinstance(episode, Episodes)
+        objective, is_batch = make_objective(self.gamma), isinstance(episode, Episodes)
         if policy._planning_debt <= 0 or policy._objective != objective or is_batch:
             policy._update_values(objective)
 

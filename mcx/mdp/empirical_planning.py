@@ -1,7 +1,6 @@
 """Solve the empirical MDP of a table's transition counts, and store the values in the table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,11 @@ from mcx._core.planning.empirical_model import EmpiricalModel
 from mcx._core.values.value_table import ValueTable
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
+from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
 
 type Choices = NDArray[np.int32]  # the index of a pair for each state, or -1
 
-DEFAULT_WORK = 2.0**27  # pairs and outcomes read by the sweeps of one solve
+DEFAULT_MAX_BACKUPS = 2.0**27  # pairs and outcomes read by the sweeps of one solve
 VALUE_TOLERANCE = 1e-12
 NEARLY_UNDISCOUNTED = 1 - 1e-7  # of equally good policies, it prefers the one that ends soonest
 MIN_INDUCTION_STEPS = 64
@@ -24,18 +24,8 @@ RELEASE_STANDARD_ERRORS = 3.0
 MAX_RELEASE_ROUNDS = 16
 
 
-@dataclass(frozen=True)
-class Objective:
-    """The return discounted by `gamma`, or if that is None, undiscounted over `horizon` steps.
-
-    A `horizon` of 0 is inferred from the lengths of the episodes.
-    """
-
-    gamma: float | None
-    horizon: int = 0
-
-    def get_horizon(self, model: EmpiricalModel) -> int:
-        return self.horizon or model.horizon or DEFAULT_MAX_STEPS
+def get_horizon(model: EmpiricalModel, objective: FiniteHorizon) -> int:
+    return objective.max_steps or model.horizon or DEFAULT_MAX_STEPS
 
 
 class Solution(NamedTuple):
@@ -49,7 +39,7 @@ class Solution(NamedTuple):
 
 
 def update_values(
-    table: ValueTable, objective: Objective, max_work: float = DEFAULT_WORK
+    table: ValueTable, objective: Objective, max_work: float = DEFAULT_MAX_BACKUPS
 ) -> tuple[float, float]:
     """Replace the values of the counted pairs. Return their discount, and the work that it took.
 
@@ -57,7 +47,7 @@ def update_values(
     """
     model = EmpiricalModel(table)
     if not model.pair_count:
-        return 1.0 if objective.gamma is None else objective.gamma, 0.0
+        return objective.gamma, 0.0
     is_incumbent = np.array(model.is_allowed, bool)
     np.asarray(model.is_allowed).fill(True)
     solution = solve_model(model, objective, max_work)
@@ -72,9 +62,9 @@ def update_values(
 
 def solve_model(model: EmpiricalModel, objective: Objective, max_work: float) -> Solution:
     """Return the best policy found for `objective` with one action per state."""
-    if objective.gamma is not None:
+    if isinstance(objective, Discounted):
         return solve_discounted(model, objective.gamma, max_work)
-    horizon = objective.get_horizon(model)
+    horizon = get_horizon(model, objective)
     step_count = count_induction_steps(model, horizon, max_work / 2)
     if step_count < min(horizon, MIN_INDUCTION_STEPS):  # scoring candidates would cost too much
         return solve_discounted(model, 1 if model.has_termination else 1 - 1 / horizon, max_work)

@@ -8,12 +8,13 @@ import numpy as np
 from mcx._core.planning.empirical_model import EmpiricalModel
 from mcx._core.values.value_table import ValueTable
 from mcx.mdp.empirical_planning import (
-    DEFAULT_WORK,
+    DEFAULT_MAX_BACKUPS,
     NEARLY_UNDISCOUNTED,
-    Objective,
     count_induction_steps,
     extrapolate_score,
+    get_horizon,
 )
+from mcx.mdp.objectives import FiniteHorizon, Objective
 
 PSEUDO_COUNT = 0.1  # of an unseen outcome for each pair, whose value is uniform over the range
 # With fewer samples, a transition to unknown states of any value may well have been missed.
@@ -50,8 +51,10 @@ class _Bootstrap:
         self.model = model = EmpiricalModel(table)
         self.choices, self.empirical_regret = model.find_choices(None), 0.0
         np.asarray(model.is_allowed).fill(True)
-        self.gamma = 1.0 if objective.gamma is None else objective.gamma
-        self.horizon = objective.get_horizon(model) if objective.gamma is None else 10**9
+        self.gamma = objective.gamma
+        self.horizon = (
+            get_horizon(model, objective) if isinstance(objective, FiniteHorizon) else 10**9
+        )
         self.state_offsets, self.pair_offsets = model.get_offsets()
         self.values, self.tolerance = np.zeros((2, model.state_count)), 1e-9
 
@@ -89,10 +92,10 @@ class _Bootstrap:
         model, (optimal, achieved) = self.model, self.values
         if self.gamma <= NEARLY_UNDISCOUNTED:
             tolerance = self.tolerance * (1 - self.gamma) * 100
-            model.solve(self.gamma, optimal, self.choices, True, tolerance, DEFAULT_WORK)
-            model.solve(self.gamma, achieved, self.choices, False, tolerance, DEFAULT_WORK)
+            model.solve(self.gamma, optimal, self.choices, True, tolerance, DEFAULT_MAX_BACKUPS)
+            model.solve(self.gamma, achieved, self.choices, False, tolerance, DEFAULT_MAX_BACKUPS)
             return max(0.0, float(np.dot(model.starts, optimal - achieved)))
-        step_count = count_induction_steps(model, self.horizon, DEFAULT_WORK)
+        step_count = count_induction_steps(model, self.horizon, DEFAULT_MAX_BACKUPS)
         achieved_scores = model.run_backward_induction(self.choices, step_count, None)
         optimal_scores = model.run_backward_induction(None, step_count, optimal[None])
         # The end of a long horizon is irrelevant to a policy whose episodes have all terminated.
@@ -118,6 +121,6 @@ class _Bootstrap:
         probabilities[is_exit] = 0
         reach = np.zeros(model.state_count)
         gamma = min(self.gamma, 1 - 1 / (2 * min(self.horizon, 1000)))
-        model.solve(gamma, reach, None, True, 1e-5, DEFAULT_WORK)
+        model.solve(gamma, reach, None, True, 1e-5, DEFAULT_MAX_BACKUPS)
         probabilities[:], rewards[:] = originals
         return float(np.dot(model.starts, np.where(is_unsampled_state, 1, reach)))

@@ -19,7 +19,8 @@ from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import check_count, find_first
-from mcx.mdp.empirical_planning import DEFAULT_WORK, Objective, update_values
+from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, update_values
+from mcx.mdp.objectives import Objective
 from mcx.policies.snapshot import Counts, Snapshot
 lazy from mcx.policies.checkpoint.serialization import read_checkpoint, write_checkpoint
 
@@ -213,14 +214,14 @@ class Policy(ValueTable):
 
     def _take_snapshot(self) -> Snapshot:
         statistics, arrays = export_table(self)
-        counts = None if arrays is None else Counts(*arrays, self._objective, self._planning_debt)
+        counts = None if arrays is None else Counts(*arrays, self._objective)
         return Snapshot(self.declared_actions, *statistics, counts)
 
     def _add_snapshot(self, snapshot: Snapshot) -> Self:
         # The counts go first, or their own values would be taken for an incumbent policy.
         if (counts := snapshot.counts) is not None:
             merge_counts(self, snapshot.vocabulary, *counts[:3])
-            self._objective, self._planning_debt = counts.objective, counts.planning_debt
+            self._objective = counts.objective
         self._merge_stats(snapshot.vocabulary, snapshot.cells, snapshot.state_cells)
         return self
 
@@ -231,9 +232,11 @@ class Policy(ValueTable):
         cells["shift"], cells["status"] = np.where(known, values, 0), known
         self._merge_stats(vocabulary, cells, cells[:0])
 
-    def _update_values(self, objective: Objective, max_work: float = DEFAULT_WORK) -> float:
+    def _update_values(
+        self, objective: Objective, max_backups: float = DEFAULT_MAX_BACKUPS
+    ) -> float:
         """Plan the values from the transition counts, and return their discount."""
-        gamma, self._planning_debt = update_values(self, objective, max_work)
+        gamma, self._planning_debt = update_values(self, objective, max_backups)
         self._objective = objective
         return gamma
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.episodes.pair_index import PairVocabulary
-from mcx.mdp.empirical_planning import Objective
+from mcx.mdp.objectives import Objective
 
 
 class Counts(NamedTuple):
@@ -15,7 +15,6 @@ class Counts(NamedTuple):
     pair_flags: NDArray[np.uint8]
     max_lengths: Sequence[int]  # of the terminated episodes, and of the truncated ones
     objective: Objective | None
-    planning_debt: float
 
 
 class Snapshot(NamedTuple):

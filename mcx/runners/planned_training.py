@@ -12,7 +12,8 @@ from mcx._core.rng.sfc64 import make_seed_sequence
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.learners.on_policy import MonteCarlo
 from mcx.learners.schedules import Forgetting, Linear
-from mcx.mdp.empirical_planning import DEFAULT_WORK, Objective
+from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
+from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
 from mcx.mdp.regret_bound import meets_tolerance
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import as_strategy
@@ -116,7 +117,7 @@ class PlannedTraining:
             if self.run.has_hidden_state and (self.config.behaviour is None or tolerance):
                 break
             if tolerance is not None:
-                self._update_values(DEFAULT_WORK)
+                self._update_values(DEFAULT_MAX_BACKUPS)
                 if meets_tolerance(self.run.policy, self.objective, tolerance):
                     self.run.has_met_tolerance = True
                     break
@@ -140,7 +141,7 @@ class PlannedTraining:
         if min(self.budget) == UNLIMITED:
             self.budget = Budget(steps=max(MIN_FALLBACK_STEPS, 20 * driver.totals.steps))
         gamma, truncation = self.objective.gamma, "bootstrap"
-        if gamma is None:
+        if isinstance(self.objective, FiniteHorizon):
             gamma = FALLBACK_GAMMA if driver.totals.truncated else 1.0
         if gamma == 1:
             truncation = "terminal"
@@ -156,9 +157,11 @@ class PlannedTraining:
         driver.train(fallback, Budget(*(count - count // 25 for count in learning_end)))
         self._update_values(self._get_final_work())
         candidates = [(fallback.policy, gamma), (policy, self.run.gamma)]
-        if self.objective.gamma is None:  # a reward that decays with time favours short paths
+        if isinstance(
+            self.objective, FiniteHorizon
+        ):  # a reward that decays with time favours short paths
             candidates.append((copy.copy(policy), SHORTEST_PATH_GAMMA))
-            candidates[-1][0]._update_values(Objective(SHORTEST_PATH_GAMMA))
+            candidates[-1][0]._update_values(Discounted(SHORTEST_PATH_GAMMA))
         driver.before_callback, scores = lambda: None, []
         for index, (candidate, _) in enumerate(candidates):
             used, share = driver.totals[:2], len(candidates) - index
@@ -174,7 +177,7 @@ class PlannedTraining:
         config, estimators = self.config, []
         evaluation_config = EvaluationConfig(
             strategies=[as_strategy(policy)],
-            gamma=1.0 if self.objective.gamma is None else self.objective.gamma,
+            gamma=self.objective.gamma,
             max_steps=config.max_steps,
             seed=self.seeds.spawn(1)[0],
             threads=config.threads,
@@ -195,7 +198,7 @@ class PlannedTraining:
         return replace(config, seed=self.seeds.spawn(1)[0], **changes)
 
     def _get_final_work(self) -> float:
-        return max(DEFAULT_WORK, FINAL_WORK_PER_STEP * self.driver.totals.steps)
+        return max(DEFAULT_MAX_BACKUPS, FINAL_WORK_PER_STEP * self.driver.totals.steps)
 
     def _update_values(self, max_work: float) -> None:
         self.run.gamma = self.run.policy._update_values(self.objective, max_work)

@@ -10,7 +10,7 @@ from mcx.common.estimate import Estimate
 from mcx.common.intervals import check_confidence
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
-from mcx.mdp.empirical_planning import Objective
+from mcx.mdp.objectives import Objective
 from mcx.mdp.regret_bound import compute_regret_bound
 from mcx.policies.policy import Policy
 from mcx.runners.return_intervals import ReturnEstimator

@@ -10,7 +10,7 @@ from mcx.common.validation import check_count, check_flag, check_gamma, check_jo
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
-from mcx.mdp.empirical_planning import Objective
+from mcx.mdp.objectives import make_objective
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import EpsilonGreedy, Greedy, Strategy, StrategyLike, as_strategy
 from mcx.runners.backends.native import create_source, resolve_max_steps, resolve_thread_count
@@ -156,7 +156,9 @@ def train(
         driver = TrainingDriver(run, source, checkpoint_rows, callback, progress)
         with driver.manage_run():
             if is_planned:
-                PlannedTraining(driver, config, Objective(gamma, config.max_steps)).train(tolerance)
+                PlannedTraining(driver, config, make_objective(gamma, config.max_steps)).train(
+                    tolerance
+                )
             else:
                 driver.train(config, budget)
         if adapter.model is None:

@@ -14,13 +14,13 @@ from mcx._core.episodes.pair_index import PairVocabulary
 from mcx._core.planning.transition_counts import TRANSITION_DTYPE
 from mcx._core.values.return_stats import RETURN_STATS_DTYPE
 from mcx.common.validation import check_count, check_gamma
-from mcx.mdp.empirical_planning import Objective
+from mcx.mdp.objectives import Discounted, FiniteHorizon, make_objective
 from mcx.policies.checkpoint.container import Section, read_sections, write_sections
 from mcx.policies.checkpoint.label_codec import can_store, pack_labels, unpack_labels
 from mcx.policies.snapshot import Counts, Snapshot
 
 INDEX_DTYPE = np.dtype(np.int32)
-COUNTS_HEADER = struct.Struct("<qqqdd")  # two episode lengths, horizon, gamma, planning debt
+COUNTS_HEADER = struct.Struct("<qqqd8x")  # two episode lengths, horizon, gamma, a reserved field
 NO_OBJECTIVE = -1  # as the horizon
 
 
@@ -92,9 +92,13 @@ def _pack_snapshot(snapshot: Snapshot) -> Iterator[Section]:
     if counts is None:
         yield b""
         return
-    objective = counts.objective or Objective(None, NO_OBJECTIVE)
-    gamma = nan if objective.gamma is None else objective.gamma
-    yield COUNTS_HEADER.pack(*counts.max_lengths, objective.horizon, gamma, counts.planning_debt)
+    match counts.objective:
+        case Discounted(gamma):
+            yield COUNTS_HEADER.pack(*counts.max_lengths, 0, gamma)
+        case FiniteHorizon(max_steps):
+            yield COUNTS_HEADER.pack(*counts.max_lengths, max_steps, nan)
+        case None:
+            yield COUNTS_HEADER.pack(*counts.max_lengths, NO_OBJECTIVE, nan)
     yield from map(pack_array, (counts.transitions, counts.pair_flags))
 
 
@@ -109,12 +113,12 @@ def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
     cells, state_cells = unpack_array(RETURN_STATS_DTYPE), unpack_array(RETURN_STATS_DTYPE)
     counts = None
     if version >= 2 and (header := next(sections)):
-        *max_lengths, horizon, gamma, debt = COUNTS_HEADER.unpack(header)
+        *max_lengths, horizon, gamma = COUNTS_HEADER.unpack(header)
         objective = None
         if check_count("the horizon", horizon, NO_OBJECTIVE) != NO_OBJECTIVE:
-            objective = Objective(None if isnan(gamma) else check_gamma(gamma), horizon)
+            objective = make_objective(None if isnan(gamma) else check_gamma(gamma), horizon)
         transitions, flags = unpack_array(TRANSITION_DTYPE), unpack_array(np.dtype(np.uint8))
-        counts = Counts(transitions, flags, max_lengths, objective, debt)
+        counts = Counts(transitions, flags, max_lengths, objective)
     if next(sections, None) is not None:
         raise ValueError("there are too many sections")
     pairs = np.sort(vocabulary.pair_state.astype(np.int64) * len(actions) + vocabulary.pair_action)
