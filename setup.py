@@ -1,7 +1,6 @@
-"""Compile each src/P/NAME.pyx into mcx._core.P.NAME. MCX_SANITIZE=1 makes a checked build."""
+"""Compile each src/P/P.pyx into mcx._core.P. MCX_SANITIZE=1 makes a checked build."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ SANITIZE = os.environ.get("MCX_SANITIZE") == "1"
 # One directory for each kind of build, so that neither reuses the other's binaries.
 BUILD = Path("build", "sanitized" if SANITIZE else "release")
 SOURCE = Path("src")
+PACKAGES = sorted(source.stem for source in SOURCE.glob("*/*.pyx"))
 # Cython's memoryview support is compiled once into this module, and not into every module.
 SHARED_UTILITIES = "mcx._core.cython_utilities"
 
@@ -25,26 +25,31 @@ else:
     compile_flags += ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
     compile_flags += ["-O1", "-fno-sanitize-recover=all", *link_flags] if SANITIZE else ["-g0"]
 
-modules = {
-    ".".join(["mcx._core", *source.relative_to(SOURCE).with_suffix("").parts]): [source.as_posix()]
-    for source in sorted(SOURCE.rglob("*.pyx"))
-}
-if not modules:
-    sys.exit("mcx cannot be built: src/ contains no Cython sources")
 
-# Cython pairs a module with its .pxd only if that is in directories named after the package.
-# The copy is deleted first, so that a cimport of a deleted header fails.
-shutil.rmtree(BUILD / "include", ignore_errors=True)
-shutil.copytree(SOURCE, BUILD / "include/mcx/_core", ignore=shutil.ignore_patterns("*.pyx"))
+def write_header_links(directory: Path) -> None:
+    """Cython finds the header of mcx._core.P only at mcx/_core/P.pxd, so link it from there."""
+    directory.mkdir(parents=True, exist_ok=True)
+    for package in PACKAGES:
+        link = directory / f"{package}.pxd"
+        if not (SOURCE / package / link.name).exists():
+            link.unlink(missing_ok=True)
+        elif not link.exists():
+            link.write_text(f'include "{package}/{link.name}"\n')
 
-setup(
-    ext_modules=cythonize(
+
+def create_extensions() -> list[Extension]:
+    if not PACKAGES:
+        sys.exit("mcx cannot be built: src/ contains no Cython sources")
+    write_header_links(BUILD / "include/mcx/_core")
+    modules = {f"mcx._core.{name}": [f"{SOURCE}/{name}/{name}.pyx"] for name in PACKAGES}
+    return cythonize(
         [
             Extension(name, sources, extra_compile_args=compile_flags, extra_link_args=link_flags)
             for name, sources in (modules | {SHARED_UTILITIES: []}).items()
         ],
+        nthreads=os.process_cpu_count(),
         build_dir=str(BUILD),
-        include_path=[str(BUILD / "include")],
+        include_path=[str(BUILD / "include"), str(SOURCE)],
         shared_utility_qualified_name=SHARED_UTILITIES,
         compiler_directives={
             "boundscheck": SANITIZE,
@@ -54,9 +59,14 @@ setup(
             "auto_pickle": False,
             "freethreading_compatible": True,
         },
-    ),
-    options={
-        "build": {"build_base": str(BUILD)},
-        "build_ext": {"parallel": os.process_cpu_count()},
-    },
-)
+    )
+
+
+if __name__ == "__main__":  # Cython's worker processes import this file
+    setup(
+        ext_modules=create_extensions(),
+        options={
+            "build": {"build_base": str(BUILD)},
+            "build_ext": {"parallel": os.process_cpu_count()},
+        },
+    )

@@ -22,9 +22,7 @@ with zipfile.ZipFile(wheel) as archive:
         if not name.endswith("/") and ".dist-info/" not in name
     }
 compiled = {"mcx/_core/cython_utilities"} | {
-    name.replace("src", "mcx/_core", 1).removesuffix(".pyx")
-    for name in list_files("src")
-    if name.endswith(".pyx")
+    f"mcx/_core/{source.stem}" for source in checkout.glob("src/*/*.pyx")
 }
 
 errors = {

@@ -45,7 +45,7 @@ def test_an_uncompiled_checkout_explains_how_to_build(tmp_path):
 
 def test_each_compiled_module_has_a_stub():
     assert {name.rpartition(".")[2] for name in COMPILED} == {
-        stub.stem for stub in PACKAGE.glob("_core/**/*.pyi")
+        stub.stem for stub in PACKAGE.glob("_core/*.pyi")
     }
     assert (PACKAGE / "py.typed").exists()
 
@@ -79,10 +79,11 @@ def test_cython_packages_import_only_from_lower_layers():
         "envs",
         "estimation",
         "engine",
+        "blackjack",
         "evaluation",
         "training",
     ]
-    sources = sorted(Path(__file__).parents[1].glob("src/*/*.p[xy][dx]"))
+    sources = sorted(Path(__file__).parents[1].glob("src/*/*"))
     assert {source.parent.name for source in sources} == set(layers)
     for source in sources:
         allowed = {f"mcx._core.{name}" for name in layers[: layers.index(source.parent.name) + 1]}

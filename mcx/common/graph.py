@@ -7,7 +7,7 @@ than a whole run on a small environment.
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.common.graph import compute_levels
+from mcx._core.common import compute_levels
 from mcx.common.types import BoolArray, IndexArray
 
 

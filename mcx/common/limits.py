@@ -1,6 +1,6 @@
 """The limits on input. docs/api.md lists them."""
 
-from mcx._core.common.limits import KERNEL_LIMITS
+from mcx._core.common import KERNEL_LIMITS
 
 MAX_STATES, MAX_PAIRS, MAX_EPISODE_STEPS, MAX_THREADS, MAX_REWARD = KERNEL_LIMITS
 MAX_DECLARED_STATES = 2**63 - 1  # of a simulator

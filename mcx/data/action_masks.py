@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mcx._core.episodes.label_encoder import encode_labels
-from mcx._core.episodes.pair_index import copy_indices
+from mcx._core.episodes import copy_indices, encode_labels
 from mcx.common.types import BoolArray, Labels
 from mcx.common.validation import find_first
 

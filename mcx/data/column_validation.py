@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mcx._core.episodes.label_encoder import encode_labels
-from mcx._core.episodes.step_validation import annotate_error, validate_number, validate_probability
+from mcx._core.episodes import annotate_error, encode_labels, validate_number, validate_probability
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_EPISODE_STEPS, MAX_REWARD
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from mcx._core.episodes import episode_store
+from mcx._core import episodes as core
 from mcx.common.types import FloatArray
 from mcx.common.validation import check_flag, check_gamma
 from mcx.data.action_masks import ActionMasks
@@ -40,7 +40,7 @@ def returns(rewards: ArrayLike, gamma: float = 1.0) -> FloatArray:
     >>> returns([1, 2, 4], gamma=0.5)
     array([3., 4., 4.])
     """
-    return episode_store.returns(parse_rewards(rewards, "step {}".format), check_gamma(gamma))
+    return core.returns(parse_rewards(rewards, "step {}".format), check_gamma(gamma))
 
 
 @dataclass(init=False)

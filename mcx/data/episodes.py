@@ -10,9 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 lazy import pandas as pd
 
-from mcx._core.episodes.episode_store import EpisodeStore
-from mcx._core.episodes.pair_index import PairVocabulary, copy_indices
-from mcx._core.episodes.step_validation import annotate_error, validate_step
+from mcx._core.episodes import (
+    EpisodeStore,
+    PairVocabulary,
+    annotate_error,
+    copy_indices,
+    validate_step,
+)
 from mcx.common.labels import describe_label_types
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import check_gamma

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.episodes.label_encoder import encode_labels
+from mcx._core.episodes import encode_labels
 from mcx.common.types import IndexArray, Labels
 from mcx.data.column_validation import as_column, encode_label_column
 

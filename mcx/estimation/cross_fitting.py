@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mcx._core.estimation.transition_counter import TransitionCounter
+from mcx._core.estimation import TransitionCounter
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.mdp.empirical_mdp import EmpiricalMDP, PolicyEvaluation, TransitionCounts

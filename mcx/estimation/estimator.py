@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx._core.rng import make_seed_sequence
 from mcx.common.importance_sampling import SAMPLINGS
 from mcx.common.intervals import (
     check_confidence,

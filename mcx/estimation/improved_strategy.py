@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 lazy import pandas as pd
 
-from mcx._core.episodes.pair_index import PairVocabulary
+from mcx._core.episodes import PairVocabulary
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, IndexArray, Labels

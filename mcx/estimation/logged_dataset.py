@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.estimation.logger_probabilities import summarize_probabilities
+from mcx._core.estimation import summarize_probabilities
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first

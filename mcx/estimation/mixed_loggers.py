@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from mcx._core.estimation.logger_probabilities import compute_mixture_probabilities
+from mcx._core.estimation import compute_mixture_probabilities
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.logged_dataset import EQUALITY_TOLERANCE, ROUNDING_TOLERANCE, LoggedDataset

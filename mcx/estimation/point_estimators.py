@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mcx._core.estimation.per_decision_weights import PerDecisionWeights
+from mcx._core.estimation import PerDecisionWeights
 from mcx.common.types import FloatArray
 from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.intervals import PointEstimate, sum_by_cluster

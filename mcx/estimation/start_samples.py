@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.estimation import start_samples as core
+from mcx._core import estimation as core
 from mcx.common.importance_sampling import get_importance_coefficients
 from mcx.common.types import FloatArray
 from mcx.data.episodes import Episodes

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mcx._core.learning import base_learner as core
-from mcx._core.learning.learner_config import TRUNCATIONS, LearnerConfig
+from mcx._core import learning as core
+from mcx._core.learning import TRUNCATIONS, LearnerConfig
 from mcx.common.types import FloatArray, Labels
 from mcx.common.validation import check_choice, check_gamma, find_first
 from mcx.data.action_masks import ActionMasks

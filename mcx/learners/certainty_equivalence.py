@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mcx._core.learning.counting_learner import CountingLearner
+from mcx._core.learning import CountingLearner
 from mcx.common.validation import check_gamma
 from mcx.data.episodes import Episodes
 from mcx.learners.base import Learner

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mcx._core.episodes.step_validation import validate_number
+from mcx._core.episodes import validate_number
 from mcx.common.validation import check_fraction
 
 type StepSize = float | Callable[[int], float]

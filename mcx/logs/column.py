@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from mcx._core.episodes.label_encoder import encode_labels
+from mcx._core.episodes import encode_labels
 from mcx.common.labels import normalize_label
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first

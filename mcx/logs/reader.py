@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from mcx._core.episodes.label_encoder import encode_labels
+from mcx._core.episodes import encode_labels
 from mcx.common.limits import MAX_REWARD
 from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first

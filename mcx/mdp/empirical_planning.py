@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.planning.empirical_model import EmpiricalModel
-from mcx._core.values.value_table import ValueTable
+from mcx._core.planning import EmpiricalModel
+from mcx._core.values import ValueTable
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
 from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from scipy import sparse
 
-from mcx._core.episodes.label_encoder import encode_labels
+from mcx._core.episodes import encode_labels
 from mcx.common.graph import compute_offsets, find_reachable, has_cycle
 from mcx.common.limits import MAX_REWARD, TRANSITION_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from mcx._core.planning.outcome_table import OutcomeTable
+from mcx._core.planning import OutcomeTable
 from mcx.common.graph import expand_offsets
 from mcx.common.types import BoolArray, FloatArray
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mcx._core.planning.policy_sweeper import PolicySweeper
+from mcx._core.planning import PolicySweeper
 from mcx.common.types import FloatArray, IndexArray
 from mcx.mdp.sparse_mdp import STOP, SparseMDP
 

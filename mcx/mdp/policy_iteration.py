@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcx._core.planning.policy_sweeper import PolicySweeper
+from mcx._core.planning import PolicySweeper
 from mcx.common.types import BoolArray, FloatArray, IndexArray
 from mcx.common.validation import find_first
 from mcx.mdp.modified_policy_iteration import EVALUATION_SWEEPS, iterate_values

@@ -5,8 +5,8 @@ from math import ceil, inf, log
 
 import numpy as np
 
-from mcx._core.planning.empirical_model import EmpiricalModel
-from mcx._core.values.value_table import ValueTable
+from mcx._core.planning import EmpiricalModel
+from mcx._core.values import ValueTable
 from mcx.mdp.empirical_planning import (
     DEFAULT_MAX_BACKUPS,
     NEARLY_UNDISCOUNTED,

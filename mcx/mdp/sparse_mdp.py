@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from scipy import sparse
 
-from mcx._core.planning.outcome_table import OutcomeTable
+from mcx._core.planning import OutcomeTable
 from mcx.common.graph import expand_offsets, find_reachable, propagate_levels
 from mcx.common.types import BoolArray, FloatArray, IndexArray
 from mcx.mdp.finite_mdp import FiniteMDP

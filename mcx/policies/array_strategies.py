@@ -6,8 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
-from mcx._core.episodes.pair_index import PairVocabulary
-from mcx._core.episodes.step_validation import validate_probability
+from mcx._core.episodes import PairVocabulary, validate_probability
 from mcx.common.labels import describe_label_types
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, IndexArray, Labels

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol, final
 
 import numpy as np
 
-from mcx._core.episodes.pair_index import PairVocabulary
+from mcx._core.episodes import PairVocabulary
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.types import BoolArray, FloatArray, Labels
 from mcx.policies.policy import Policy

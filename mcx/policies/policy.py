@@ -9,12 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 lazy import pandas as pd
 
-from mcx._core.episodes.label_encoder import encode_labels
-from mcx._core.episodes.pair_index import PairVocabulary
-from mcx._core.episodes.step_validation import validate_number
-from mcx._core.planning.transition_counts import export_table, merge_counts
-from mcx._core.values.return_stats import RETURN_STATS_DTYPE
-from mcx._core.values.value_table import ValueTable
+from mcx._core.episodes import PairVocabulary, encode_labels, validate_number
+from mcx._core.planning import export_table, merge_counts
+from mcx._core.values import RETURN_STATS_DTYPE, ValueTable
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS
 from mcx.common.types import BoolArray, FloatArray

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.episodes.pair_index import PairVocabulary
+from mcx._core.episodes import PairVocabulary
 from mcx.mdp.objectives import Objective
 
 

@@ -9,8 +9,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcx._core.episodes.step_validation import validate_probability
-from mcx._core.values.epsilon_greedy import apply_epsilon_greedy, compute_epsilon_greedy_row
+from mcx._core.episodes import validate_probability
+from mcx._core.values import apply_epsilon_greedy, compute_epsilon_greedy_row
 from mcx.common.labels import have_compatible_types, normalize_label
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, Labels

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mcx._core.episodes.step_validation import annotate_error, validate_probability
+from mcx._core.episodes import annotate_error, validate_probability
 from mcx.common.graph import expand_offsets, find_reachable
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels

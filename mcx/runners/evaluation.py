@@ -7,11 +7,10 @@ from time import monotonic
 
 import numpy as np
 
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.envs.transition_source import TransitionSource
-from mcx._core.episodes.step_validation import annotate_error
-from mcx._core.evaluation.fixed_policy import EpisodeCollector
-from mcx._core.evaluation.return_accumulator import MAX_STRATEGY_COUNT
+from mcx._core.engine import ActionSampler
+from mcx._core.envs import TransitionSource
+from mcx._core.episodes import annotate_error
+from mcx._core.evaluation import MAX_STRATEGY_COUNT, EpisodeCollector
 from mcx.common.comparison import Comparison
 from mcx.common.estimate import Estimate
 from mcx.common.intervals import check_confidence, check_return_in_range, check_return_range

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 lazy from joblib import delayed
 
-from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx._core.rng import make_seed_sequence
 from mcx.common.limits import MAX_RUNS
 from mcx.common.progress import Progress
 from mcx.common.types import FloatArray, Seed

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.engine.env_runner import reseed_stream
-from mcx._core.rng.sfc64 import RandomStream, make_seed_sequence
+from mcx._core.engine import reseed_stream
+from mcx._core.rng import RandomStream, make_seed_sequence
 from mcx.common.types import Seed
 
 type AnyGenerator = np.random.BitGenerator | np.random.RandomState | random.Random | RandomStream

@@ -7,8 +7,8 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
-from mcx._core.planning.explorer import Explorer
-from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx._core.planning import Explorer
+from mcx._core.rng import make_seed_sequence
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.learners.on_policy import MonteCarlo
 from mcx.learners.schedules import Forgetting, Linear

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from scipy.special import fdtrc
 
-from mcx._core.evaluation.return_accumulator import ReturnAccumulator
+from mcx._core.evaluation import ReturnAccumulator
 from mcx.common.types import FloatArray
 
 # Batch counts at which to test for dependence, since it may have any time scale.

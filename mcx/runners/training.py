@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from math import inf
 from numbers import Real
 
-from mcx._core.envs.transition_source import TransitionSource
+from mcx._core.envs import TransitionSource
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_flag, check_gamma, check_jobs
 from mcx.envs.adapter import EnvAdapter, EnvLike

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.planning.explorer import Explorer
-from mcx._core.training.trainer import get_schedule_index
+from mcx._core.planning import Explorer
+from mcx._core.training import get_schedule_index
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_fraction
 from mcx.envs.adapter import EnvAdapter, EnvLike

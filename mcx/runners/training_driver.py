@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mcx._core.envs.compiled_mdp import CompiledMDP
-from mcx._core.envs.transition_source import TransitionSource
+from mcx._core.envs import CompiledMDP, TransitionSource
 from mcx.common.progress import Progress
 from mcx.runners.backends.native_training import NativeBackend, open_native_backend
 from mcx.runners.backends.stepped_training import open_stepped_backend

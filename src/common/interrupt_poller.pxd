@@ -1,8 +1,5 @@
 """Lets a loop that runs without the GIL respond to Ctrl-C, at almost no cost."""
 
-from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic
-
 cdef enum:
     MAX_STRIDE = 256
     POLL_MILLISECONDS = 25

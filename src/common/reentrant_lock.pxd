@@ -1,6 +1,3 @@
-cimport cython
-
-
 @cython.final
 cdef class ReentrantLock:
     cdef long owner

@@ -1,10 +1,5 @@
 """Floats with an extended exponent, for products of importance ratios that overflow a double."""
 
-from libc.math cimport fabs
-from libc.stdint cimport uint64_t
-
-from mcx._core.common.compiler_hints cimport likely
-
 cdef enum:
     SCALE_BITS = 256
     MANTISSA_BITS = 160  # exceeds SCALE_BITS / 2, so that a drifting weight seldom rescales

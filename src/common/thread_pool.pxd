@@ -1,7 +1,3 @@
-cimport cython
-
-from mcx._core.common.limits cimport MAX_THREADS
-
 # No two threads have the same worker_index at once. The calling thread's is 0.
 ctypedef int (*TaskFunction)(
     void* owner, Py_ssize_t task_index, Py_ssize_t worker_index

@@ -1,15 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.common.compiler_hints cimport prefetch
-from mcx._core.engine.pair_probabilities cimport PairProbabilities
-from mcx._core.envs.state_space cimport StateActionSpace
-from mcx._core.envs.transition_source cimport TransitionSource
-from mcx._core.episodes.step_batch cimport Step
-from mcx._core.rng.alias_table cimport AliasEntry, sample_alias
-from mcx._core.values.value_view cimport ArgmaxCache
-
 cdef enum:
     # A state's action list is its greedy count, its legal count, and then its legal actions with
     # the greedy ones first.

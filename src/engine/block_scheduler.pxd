@@ -1,16 +1,3 @@
-cimport cython
-from cpython.object cimport PyObject
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.common.interrupt_poller cimport InterruptPoller
-from mcx._core.common.limits cimport MAX_THREADS
-from mcx._core.common.thread_pool cimport ThreadPool
-from mcx._core.engine.action_sampler cimport ActionSampler
-from mcx._core.engine.rollout cimport Rollout
-from mcx._core.episodes.episode_totals cimport EpisodeSlice, EpisodeTotals
-from mcx._core.episodes.step_batch cimport Step, VisitEpochs
-from mcx._core.rng.sfc64 cimport RandomStream
-
 cdef enum:
     MAX_BLOCKS = 32
 

@@ -1,6 +1,3 @@
-from mcx._core.rng.sfc64 cimport RandomStream
-
-
 cdef class EnvRunner:
     cdef object reset, step, encode_observation, read_mask, mask_key
     cdef long long min_int_state, max_int_state  # the ints that need no encode_observation

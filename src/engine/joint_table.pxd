@@ -1,11 +1,3 @@
-cimport cython
-from libc.stdint cimport uint32_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.engine.action_sampler cimport ActionSampler
-from mcx._core.envs.compiled_mdp cimport CompiledMDP
-from mcx._core.rng.alias_table cimport AliasEntry, WeightedOutcome, sample_alias
-
 cdef struct AliasRow:
     uint32_t first
     uint32_t width

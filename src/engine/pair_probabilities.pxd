@@ -1,9 +1,3 @@
-cimport cython
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.envs.state_space cimport StateActionSpace
-
-
 @cython.final
 cdef class PairProbabilities:
     cdef StateActionSpace space

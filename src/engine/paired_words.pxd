@@ -1,7 +1,5 @@
 """Random words addressed by a key and an index: SplitMix64 (Steele, Lea and Flood, 2014)."""
 
-from libc.stdint cimport uint64_t
-
 
 cdef inline uint64_t compute_word(uint64_t key, uint64_t index) noexcept nogil:
     """Return word `index` of the stream that the random `key` selects."""

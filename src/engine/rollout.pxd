@@ -1,11 +1,3 @@
-from libc.stdint cimport uint64_t
-
-from mcx._core.common.interrupt_poller cimport InterruptPoller
-from mcx._core.engine.action_sampler cimport ActionSampler
-from mcx._core.episodes.episode_totals cimport EpisodeSlice
-from mcx._core.episodes.step_batch cimport Step
-
-
 cdef class Rollout:
     cdef ActionSampler sampler
     cdef Py_ssize_t max_steps

@@ -1,10 +1,3 @@
-from libc.stdint cimport int64_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.engine.rollout cimport Rollout
-from mcx._core.envs.simulator_source cimport SimulatorStream
-from mcx._core.episodes.step_batch cimport Step
-
 cdef enum:
     SIMULATOR_LANES = 8
 

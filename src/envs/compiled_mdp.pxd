@@ -1,10 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-
-from mcx._core.envs.transition_source cimport EnvStream, TransitionSource
-from mcx._core.episodes.step_batch cimport Step
-from mcx._core.rng.alias_table cimport AliasEntry, sample_alias
-
 cdef enum:
     START = 0  # the node before each episode; the node of a state is its index plus 1
 
@@ -14,7 +7,7 @@ cdef struct StartDistribution:
     const double* probabilities  # by state
 
 # A state here is the environment's own. The agent sees observation_of[state], a state of `space`.
-cdef struct OutcomeTable:
+cdef struct SamplingTable:
     Py_ssize_t action_count
     const int32_t* observation_of  # NULL for the identity
     const uint32_t* offsets  # of each row of outcomes, by state * action_count + action
@@ -29,7 +22,7 @@ cdef inline uint32_t sample_start(const StartDistribution* starts, uint32_t word
 
 
 cdef inline uint32_t sample_outcome(
-    const OutcomeTable* table, Py_ssize_t state, Py_ssize_t action, uint32_t word
+    const SamplingTable* table, Py_ssize_t state, Py_ssize_t action, uint32_t word
 ) noexcept nogil:
     """Return an index into `table.outcomes`."""
     cdef Py_ssize_t row = state * table.action_count + action
@@ -41,7 +34,7 @@ cdef inline uint32_t sample_outcome(
 cdef class CompiledMDP(TransitionSource):
     cdef Py_ssize_t state_count, outcome_count
     cdef Py_ssize_t max_state_outcomes  # over all the actions of one state
-    cdef OutcomeTable table
+    cdef SamplingTable table
     cdef StartDistribution starts[2]  # ordinary and exploring
     cdef const uint8_t* reachable  # by observation
     cdef list buffers

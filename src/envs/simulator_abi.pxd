@@ -8,11 +8,8 @@ ignored once it sets `terminated`. `is_legal` returns a positive value if `actio
 it is not, and a negative value on failure.
 """
 
-from libc.stdint cimport int32_t, int64_t
-
-from mcx._core.rng.sfc64 cimport BitGenerator
-
 ctypedef int64_t (*ResetFunction)(void* memory, BitGenerator* random) noexcept nogil
+
 ctypedef int64_t (*StepFunction)(
     int64_t state,
     int64_t action,
@@ -21,4 +18,5 @@ ctypedef int64_t (*StepFunction)(
     double* reward,
     int32_t* terminated,
 ) noexcept nogil
+
 ctypedef int32_t (*IsLegalFunction)(int64_t state, int64_t action, void* memory) noexcept nogil

@@ -1,14 +1,3 @@
-cimport cython
-from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint64_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.common.compiler_hints cimport likely, unlikely
-from mcx._core.envs.simulator_abi cimport IsLegalFunction, ResetFunction, StepFunction
-from mcx._core.envs.transition_source cimport NEW_STATE, TERMINATED, EnvStream, TransitionSource
-from mcx._core.episodes.label_encoder cimport hash_key
-from mcx._core.episodes.step_validation cimport is_valid_reward
-from mcx._core.rng.sfc64 cimport BitGenerator
-
 cdef struct KeySlot:  # of the open-addressing hash table from state keys to state indices
     int64_t key
     int32_t node  # the state index plus 1, or 0 in an empty slot
@@ -56,14 +45,14 @@ cdef inline Py_ssize_t find_state(SimulatorStream stream) except -3 nogil:
     return slot.node - 1 if likely(slot.node) else NEW_STATE
 
 
-cdef inline int call_reset(SimulatorStream stream) except -1 nogil:
+cdef inline int invoke_reset(SimulatorStream stream) except -1 nogil:
     stream.key = stream.source.reset(stream.memory, &stream.bit_generator)
     if unlikely(<uint64_t>stream.key >= stream.source.key_count):
         stream.raise_error("reset", -1, stream.key, 0)
     return 0
 
 
-cdef inline bint call_step(
+cdef inline bint invoke_step(
     SimulatorStream stream, Py_ssize_t action, double* reward
 ) except -1 nogil:
     """Advance `stream.key`, and return whether the episode terminated."""
@@ -81,11 +70,11 @@ cdef inline bint call_step(
 
 
 cdef inline Py_ssize_t reset_simulator(SimulatorStream stream) except -3 nogil:
-    call_reset(stream)
+    invoke_reset(stream)
     return find_state(stream)
 
 
 cdef inline Py_ssize_t step_simulator(
     SimulatorStream stream, Py_ssize_t action, double* reward
 ) except -3 nogil:
-    return TERMINATED if call_step(stream, action, reward) else find_state(stream)
+    return TERMINATED if invoke_step(stream, action, reward) else find_state(stream)

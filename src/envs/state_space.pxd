@@ -1,10 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint8_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.episodes.pair_index cimport PairVocabulary
-
-
 @cython.final
 cdef class StateActionSpace:
     cdef readonly object states  # labels, by state index

@@ -1,8 +1,3 @@
-from libc.stdint cimport uint64_t
-
-from mcx._core.envs.state_space cimport StateActionSpace
-from mcx._core.rng.sfc64 cimport GeneratorState
-
 cdef enum:  # results of EnvStream.reset and EnvStream.step, in place of a state index
     TERMINATED = -1
     NEW_STATE = -2  # call add_state to get the index

@@ -1,10 +1,3 @@
-cimport cython
-from libc.stdint cimport int64_t
-
-from mcx._core.episodes.pair_index cimport PairVocabulary
-from mcx._core.episodes.step_batch cimport Step, StepBatch
-
-
 @cython.final
 cdef class EpisodeStore:
     cdef readonly PairVocabulary vocabulary

@@ -1,5 +1,3 @@
-from mcx._core.episodes.step_batch cimport Step
-
 cdef struct EpisodeTotals:
     Py_ssize_t episodes
     Py_ssize_t steps

@@ -1,8 +1,3 @@
-cimport cython
-from libc.stdint cimport uint64_t
-
-from mcx._core.common.buffer cimport Buffer
-
 cdef enum:
     UNKNOWN = -1
 

@@ -1,10 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint64_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.episodes.label_encoder cimport UNKNOWN, hash_key
-
-
 @cython.final
 cdef class PairIndex:
     cdef Py_ssize_t count

@@ -1,7 +1,5 @@
 """The backward return loop."""
 
-from mcx._core.episodes.step_batch cimport EPISODE_END, Step
-
 
 cdef inline double discount_return(double reward, double gamma, double next_return) noexcept nogil:
     """G_t = R_{t+1} + gamma G_{t+1} (3.9)."""

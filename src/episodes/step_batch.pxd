@@ -4,10 +4,6 @@ In *batch order*, episodes are contiguous and each is stored from its last step 
 the backward pass over any number of episodes is one loop with no branch at episode boundaries.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-
-from mcx._core.common.compiler_hints cimport prefetch
-
 cdef enum:  # Step.flags
     EPISODE_END = 1  # the last step of an episode, which is its first in batch order
     TRUNCATED = 2  # the last step of a truncated episode

@@ -1,9 +1,3 @@
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
-from libc.math cimport fabs
-
-from mcx._core.common.limits cimport get_max_reward
-
-
 cdef tuple parse_step_fields(object step)
 cdef double convert_finite_float(object value, str name) except? -1
 cdef double convert_probability(object value, str name, bint may_be_zero) except -1

@@ -1,10 +1,3 @@
-from libc.stdint cimport int32_t
-
-from mcx._core.learning.learner_config cimport LearnerConfig
-from mcx._core.learning.update_context cimport UpdateContext
-from mcx._core.values.value_table cimport ValueTable
-
-
 cdef class Learner:
     cdef public LearnerConfig _config
     cdef public ValueTable _last_policy

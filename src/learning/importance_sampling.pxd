@@ -15,20 +15,6 @@ An ordinary estimate is the mean of N. A weighted estimate is the sum of N over 
 Q uses N and M, and V uses both times the step's own ratio.
 """
 
-from mcx._core.common.compiler_hints cimport likely
-from mcx._core.common.scaled_float cimport (
-    Number,
-    ScaledFloat,
-    add_scaled,
-    divide_scaled,
-    get_scale_factor,
-    is_in_mantissa_range,
-    multiply_scaled,
-    normalize_scaled,
-)
-from mcx._core.episodes.step_batch cimport EPISODE_END, Step
-from mcx._core.learning.step_coefficients cimport StepCoefficients
-
 cdef struct WeightedReturn:
     ScaledFloat weighted_return
     ScaledFloat weight_mass

@@ -1,11 +1,3 @@
-cimport cython
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.learning.step_coefficients cimport FLAG_COMBINATIONS, StepCoefficients
-from mcx._core.learning.update_context cimport UpdateConfig, UpdateContext
-from mcx._core.values.value_table cimport ValueTable
-
-
 @cython.final
 cdef class LearnerConfig:
     cdef UpdateConfig config

@@ -1,10 +1,5 @@
 """The coefficients that depend only on a step's flags. A table lookup replaces branches."""
 
-from libc.math cimport NAN
-
-from mcx._core.episodes.step_batch cimport EPISODE_END, FLAG_BITS, PAIR_REPEAT, STATE_REPEAT, Step
-from mcx._core.values.return_stats cimport VisitWeight, get_first_visit_weight
-
 cdef enum:
     FLAG_COMBINATIONS = 1 << FLAG_BITS
 

@@ -1,7 +1,5 @@
 """Step sizes as a function of a pair's visit count."""
 
-from libc.stdint cimport int64_t
-
 cdef enum:
     STEP_SIZE_CACHE_ENTRIES = 1 << 20
 

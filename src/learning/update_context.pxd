@@ -1,19 +1,5 @@
 """The parameters and the data of one update."""
 
-from libc.stdint cimport int32_t, uint32_t
-
-from mcx._core.common.compiler_hints cimport unlikely
-from mcx._core.episodes.returns cimport discount_return
-from mcx._core.episodes.step_batch cimport FLAG_BITS, TRUNCATED, Step, StepBatch, map_index
-from mcx._core.learning.step_coefficients cimport (
-    ImportanceCoefficients,
-    StepCoefficients,
-    get_coefficients,
-)
-from mcx._core.learning.step_size cimport StepSize
-from mcx._core.values.return_stats cimport UNVISITED, ReturnStats, get_mean
-from mcx._core.values.value_view cimport ValueView, get_best_value
-
 cdef enum UpdateKind:
     SAMPLE_AVERAGE  # on-policy
     STEP_SIZE  # on-policy
@@ -24,7 +10,7 @@ cdef enum UpdateKind:
 
 cdef enum Truncation:
     BOOTSTRAP
-    TERMINAL
+    ZERO_TAIL
     SKIP
 
 cdef struct UpdateConfig:

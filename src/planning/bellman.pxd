@@ -3,8 +3,6 @@
 Every function is inlined, so the fields of `Backup` that a caller does not read cost nothing.
 """
 
-from libc.stdint cimport int32_t
-
 cdef enum:
     NO_STATE = -2  # as `state` in compute_backup: no outcome is treated as a self-loop
 

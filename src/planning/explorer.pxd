@@ -1,13 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint8_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.episodes.step_batch cimport StepBatch
-from mcx._core.planning.markov_test cimport MarkovTest
-from mcx._core.planning.transition_counts cimport TransitionCounts
-from mcx._core.rng.sfc64 cimport GeneratorState
-from mcx._core.values.value_table cimport ValueTable
-
 cdef enum Criterion:
     EMPIRICAL = 0
     OPTIMISTIC = 1

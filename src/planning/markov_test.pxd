@@ -1,9 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.episodes.step_batch cimport StepBatch
-
 cdef struct SampledStep:
     double reward
     int32_t cell

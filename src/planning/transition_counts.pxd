@@ -1,19 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t, uint8_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.episodes.label_encoder cimport hash_key
-from mcx._core.episodes.step_batch cimport (
-    EPISODE_END,
-    FLAG_BITS,
-    TRUNCATED,
-    Step,
-    StepBatch,
-    map_index,
-)
-from mcx._core.planning.bellman cimport OutcomeList
-from mcx._core.values.value_table cimport ValueTable
-
 cdef enum:
     TERMINAL = -1  # the next state of a step that terminates
     START_PAIR = -1  # a virtual pair, whose outcomes are the first states of the episodes

@@ -1,7 +1,5 @@
 """Walker's alias method: a sample from any finite distribution, with no search and no branch."""
 
-from libc.stdint cimport uint32_t, uint64_t
-
 cdef struct AliasEntry:
     uint32_t threshold
     uint32_t choice[2]  # the entry's own outcome below the threshold, and its alias from there up

@@ -1,7 +1,5 @@
 """SFC64 (Chris Doty-Humphrey's generator, also in numpy), 32 generators side by side."""
 
-from libc.stdint cimport uint32_t, uint64_t
-
 cdef enum:
     GENERATORS = 32  # gcc unrolls a loop of 16 or fewer instead of vectorising it
     SEED_WORDS = 3 * GENERATORS

@@ -1,9 +1,5 @@
 """Epsilon-greedy probabilities. Tied actions share the greedy probability equally."""
 
-from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY
-from libc.stdint cimport uint8_t
-
 
 cdef inline void compute_epsilon_greedy(
     double* values, const uint8_t* legal, Py_ssize_t action_count, double epsilon

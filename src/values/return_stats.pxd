@@ -4,17 +4,6 @@ The mean is shift + deviations / weight. Summing deviations from an early return
 per step, and stays precise when the returns are large and close together.
 """
 
-from libc.math cimport NAN, fabs, isfinite, sqrt
-from libc.stdint cimport int32_t
-
-from mcx._core.common.compiler_hints cimport likely, prefetch, unlikely
-from mcx._core.common.scaled_float cimport (
-    VANISHING_SCALE,
-    ScaledFloat,
-    convert_to_double,
-    one_if_positive,
-)
-
 cdef enum Status:
     UNVISITED = 0
     NEEDS_MERGE  # weight is 0, or the sums could overflow: returns go through merge_stats

@@ -1,15 +1,3 @@
-cimport cython
-from libc.stdint cimport int32_t
-
-from mcx._core.common.buffer cimport Buffer
-from mcx._core.common.reentrant_lock cimport ReentrantLock
-from mcx._core.episodes.label_encoder cimport LabelEncoder
-from mcx._core.episodes.pair_index cimport PairIndex, PairVocabulary
-from mcx._core.episodes.step_batch cimport VisitEpochs
-from mcx._core.values.return_stats cimport ReturnStats
-from mcx._core.values.value_view cimport ValueView
-
-
 @cython.final
 cdef class IndexMapping:
     cdef PairVocabulary vocabulary

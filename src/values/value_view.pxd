@@ -1,11 +1,5 @@
 """The arrays of a value table, for code that runs without the GIL."""
 
-from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
-
-from mcx._core.common.compiler_hints cimport likely, unlikely
-from mcx._core.values.return_stats cimport UNVISITED, ReturnStats, get_mean
-
 cdef enum:
     NO_CELL = -1
 

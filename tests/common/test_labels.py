@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mcx._core.episodes.label_encoder import encode_labels
+from mcx._core.episodes import encode_labels
 from mcx.common.labels import have_compatible_types, normalize_label
 
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from mcx._core.common.cpu_dispatch import list_instruction_sets, use_instruction_set
-from mcx._core.rng.sfc64 import RandomStream
+from mcx._core.common import list_instruction_sets, use_instruction_set
+from mcx._core.rng import RandomStream
 
 GENERATORS = 32
 UNLIKELY = 1e-4

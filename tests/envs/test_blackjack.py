@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import mcx
-from mcx._core.envs.blackjack import compute_reward
-from mcx._core.envs.cards import describe_hand, get_card
+from mcx._core.blackjack import compute_reward, describe_hand, get_card
 from mcx.envs import Blackjack
 from mcx.mdp.finite_mdp import ENDED
 

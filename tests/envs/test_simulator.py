@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import mcx
-from mcx._core.envs.tuple_states import TupleStates
-from mcx._core.rng.sfc64 import RandomStream
+from mcx._core.envs import TupleStates
+from mcx._core.rng import RandomStream
 from mcx.envs import Simulator
 
 numba = pytest.importorskip("numba")

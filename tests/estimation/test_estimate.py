@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mcx
-from mcx._core.estimation.per_decision_weights import PerDecisionWeights
+from mcx._core.estimation import PerDecisionWeights
 from mcx.envs import Blackjack, FixedLength, InfiniteVariance
 from mcx.estimation.estimator import METHODS
 

@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import mcx
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.envs.compiled_mdp import CompiledMDP
-from mcx._core.evaluation.return_accumulator import ReturnAccumulator
-from mcx._core.evaluation.return_moments import compute_mean_square
+from mcx._core.engine import ActionSampler
+from mcx._core.envs import CompiledMDP
+from mcx._core.evaluation import ReturnAccumulator, compute_mean_square
 from mcx.runners.return_summary import ReturnSummary
 
 ROLL, STOP = 0, 1

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import chisquare
 
 import mcx
-from mcx._core.common import cpu_dispatch
+from mcx._core.common import list_instruction_sets, use_instruction_set
 from mcx.common.importance_sampling import SAMPLINGS
 from mcx.envs import Blackjack, FixedLength, InfiniteVariance, TabularEnv
 
@@ -191,8 +191,8 @@ def test_one_seed_gives_the_same_bits_on_any_threads_and_instructions(arguments)
 
     expected = compute_outcome(1)
     assert compute_outcome(2) == compute_outcome(5, callback=lambda run: None) == expected
-    for name in cpu_dispatch.list_instruction_sets():  # ends with the default
-        cpu_dispatch.use_instruction_set(name)
+    for name in list_instruction_sets():  # ends with the default
+        use_instruction_set(name)
         assert compute_outcome(1) == expected
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from gymnasium import spaces
 
-from mcx._core.envs.cards import BlackjackConstant, Counting, read_shoe
+from mcx._core.blackjack import BlackjackConstant, Counting, read_shoe
 from mcx.common.limits import MAX_DECKS
 from mcx.common.validation import check_count, check_fraction
 from mcx.envs.simulator.base import CompiledEnv

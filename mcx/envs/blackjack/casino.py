@@ -4,11 +4,13 @@ from functools import lru_cache, partial
 from numbers import Real
 from typing import NamedTuple
 
-from mcx._core.engine.shoe_rollout import CasinoRollout
-from mcx._core.envs.cards import BlackjackConstant, describe_hand, get_card
-from mcx._core.envs.casino_blackjack import (
+from mcx._core.blackjack import (
+    BlackjackConstant,
     CasinoConstant,
+    CasinoRollout,
     create_casino_memory,
+    describe_hand,
+    get_card,
     get_casino_addresses,
 )
 from mcx.common.limits import MAX_REWARD

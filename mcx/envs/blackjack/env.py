@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from mcx._core.engine.shoe_rollout import BlackjackRollout
-from mcx._core.envs.blackjack import create_memory, get_addresses
-from mcx._core.envs.cards import BlackjackConstant, get_card
+from mcx._core.blackjack import (
+    BlackjackConstant,
+    BlackjackRollout,
+    create_memory,
+    get_addresses,
+    get_card,
+)
 from mcx.envs.blackjack.base import (
     UPCARDS,
     CountedStates,

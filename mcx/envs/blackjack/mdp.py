@@ -5,8 +5,13 @@ from collections import Counter, defaultdict
 from functools import cache
 from typing import Any
 
-from mcx._core.envs.blackjack import compute_reward
-from mcx._core.envs.cards import BlackjackConstant, describe_hand, get_card, needs_card
+from mcx._core.blackjack import (
+    BlackjackConstant,
+    compute_reward,
+    describe_hand,
+    get_card,
+    needs_card,
+)
 from mcx.envs.blackjack.base import UPCARDS
 from mcx.envs.blackjack.drawing import compute_final_hands
 from mcx.mdp.finite_mdp import FiniteMDP, build_model

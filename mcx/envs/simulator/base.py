@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from mcx._core.envs.simulator_calls import call_is_legal, call_reset, call_step
-from mcx._core.rng.sfc64 import RandomStream
+from mcx._core.envs import call_is_legal, call_reset, call_step
+from mcx._core.rng import RandomStream
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_REWARD
 from mcx.envs.base import NativeEnv

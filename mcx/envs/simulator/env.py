@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from mcx._core.envs.tuple_states import TupleStates
+from mcx._core.envs import TupleStates
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS, MAX_DECLARED_STATES
 from mcx.common.types import Labels

@@ -11,7 +11,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, lower_cast, overload_method, register_model
 from numba.np.random.random_methods import buffered_bounded_lemire_uint32
 
-from mcx._core.envs.simulator_calls import get_stream_layout
+from mcx._core.envs import get_stream_layout
 
 _GENERATOR = types.NumPyRandomGeneratorType("generator")
 _BIT_GENERATOR = types.NumPyRandomBitGeneratorType("bit_generator")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mcx._core.episodes.pair_index import PairVocabulary
-from mcx._core.planning.transition_counts import TRANSITION_DTYPE
-from mcx._core.values.return_stats import RETURN_STATS_DTYPE
+from mcx._core.episodes import PairVocabulary
+from mcx._core.planning import TRANSITION_DTYPE
+from mcx._core.values import RETURN_STATS_DTYPE
 from mcx.common.validation import check_count, check_gamma
 from mcx.mdp.objectives import Discounted, FiniteHorizon, make_objective
 from mcx.policies.checkpoint.container import Section, read_sections, write_sections

@@ -9,13 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from mcx._core.common.thread_pool import ThreadPool
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.envs.transition_source import TransitionSource
-from mcx._core.evaluation.fixed_policy import ReturnEvaluator
-from mcx._core.evaluation.paired_evaluator import PairedEvaluator
-from mcx._core.evaluation.return_accumulator import MAX_BATCH_COUNT, ReturnAccumulator
-from mcx._core.evaluation.return_moments import compute_mean_square
+from mcx._core.common import ThreadPool
+from mcx._core.engine import ActionSampler
+from mcx._core.envs import TransitionSource
+from mcx._core.evaluation import (
+    MAX_BATCH_COUNT,
+    PairedEvaluator,
+    ReturnAccumulator,
+    ReturnEvaluator,
+    compute_mean_square,
+)
 from mcx.common.types import Seed
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.mdp.finite_mdp import FiniteMDP

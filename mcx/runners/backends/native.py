@@ -8,10 +8,8 @@ from queue import SimpleQueue
 from threading import Thread
 from weakref import WeakKeyDictionary
 
-from mcx._core.common.thread_pool import ThreadPool
-from mcx._core.envs.compiled_mdp import CompiledMDP
-from mcx._core.envs.simulator_source import SimulatorSource
-from mcx._core.envs.transition_source import TransitionSource
+from mcx._core.common import ThreadPool
+from mcx._core.envs import CompiledMDP, SimulatorSource, TransitionSource
 from mcx.common.limits import DEFAULT_MAX_STEPS, MAX_EPISODE_STEPS, MAX_THREADS
 from mcx.common.types import BoolArray, FloatArray, Labels, StrategyRows
 from mcx.common.validation import check_count, find_first

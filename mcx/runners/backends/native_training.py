@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.envs.transition_source import TransitionSource
-from mcx._core.training.exploring_trainer import ExploringTrainer
-from mcx._core.training.trainer import Trainer
+from mcx._core.engine import ActionSampler
+from mcx._core.envs import TransitionSource
+from mcx._core.training import ExploringTrainer, Trainer
 from mcx.common.types import StrategyRows
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.policies.tabulation import find_reachable_states, tabulate_strategy

@@ -13,8 +13,8 @@ from typing import Any, Self
 import numpy as np
 lazy import joblib
 
-from mcx._core.engine.env_runner import StrategyRunner
-from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx._core.engine import StrategyRunner
+from mcx._core.rng import make_seed_sequence
 from mcx.common.types import Seed
 from mcx.common.validation import check_jobs
 from mcx.data.episodes import Episodes

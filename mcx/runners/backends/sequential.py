@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.engine.env_runner import EnvRunner, StrategyRunner
+from mcx._core.engine import EnvRunner, StrategyRunner
 from mcx.common.types import BoolArray, Labels, Seed
 from mcx.data.action_masks import ActionMasks
 from mcx.data.episode import Episode

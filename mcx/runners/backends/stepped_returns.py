@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcx._core.engine.env_runner import StrategyRunner
-from mcx._core.rng.sfc64 import make_seed_sequence
+from mcx._core.engine import StrategyRunner
+from mcx._core.rng import make_seed_sequence
 from mcx.common.types import FloatArray, Labels, Seed
 from mcx.envs.adapter import EnvAdapter, resolve_env
 from mcx.policies.strategies import Strategy

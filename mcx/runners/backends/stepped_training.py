@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.training.exploring_env_runner import ExploringEnvRunner
+from mcx._core.training import ExploringEnvRunner
 from mcx.data.episodes import Episodes
 from mcx.learners.base import UpdateFunction
 from mcx.learners.certainty_equivalence import CertaintyEquivalence

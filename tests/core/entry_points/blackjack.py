@@ -1,4 +1,15 @@
-from mcx._core.envs import blackjack, cards, casino_blackjack
+from mcx._core.blackjack import (
+    Counting,
+    compute_reward,
+    create_casino_memory,
+    create_memory,
+    describe_hand,
+    get_addresses,
+    get_card,
+    get_casino_addresses,
+    needs_card,
+    read_shoe,
+)
 
 CASINO_RULES = {
     "hit_soft_17": False,
@@ -8,20 +19,20 @@ CASINO_RULES = {
     "peek": True,
     "max_hands": 2,
 }
-SHOE = 1, 0.5, cards.Counting.LIVE_COUNT
-FIVE = cards.get_card(5)
+SHOE = 1, 0.5, Counting.LIVE_COUNT
+FIVE = get_card(5)
 
 ENTRY_POINTS = {
-    "get_card": lambda: [cards.get_card, 5],
-    "describe_hand": lambda: [cards.describe_hand, FIVE],
-    "needs_card": lambda: [cards.needs_card, FIVE, 17, False],
-    "read_shoe": lambda: [cards.read_shoe, bytearray(blackjack.create_memory(*SHOE, 0, 0)), 1],
-    "get_addresses": lambda: [blackjack.get_addresses],
-    "compute_reward": lambda: [blackjack.compute_reward, FIVE, FIVE],
-    "create_memory": lambda: [blackjack.create_memory, *SHOE, 0, 0],
-    "get_casino_addresses": lambda: [casino_blackjack.get_casino_addresses],
+    "get_card": lambda: [get_card, 5],
+    "describe_hand": lambda: [describe_hand, FIVE],
+    "needs_card": lambda: [needs_card, FIVE, 17, False],
+    "read_shoe": lambda: [read_shoe, bytearray(create_memory(*SHOE, 0, 0)), 1],
+    "get_addresses": lambda: [get_addresses],
+    "compute_reward": lambda: [compute_reward, FIVE, FIVE],
+    "create_memory": lambda: [create_memory, *SHOE, 0, 0],
+    "get_casino_addresses": lambda: [get_casino_addresses],
     "create_casino_memory": lambda: [
-        casino_blackjack.create_casino_memory,
+        create_casino_memory,
         *SHOE,
         CASINO_RULES,
         [{4 * FIVE: 1.0}] * 10,

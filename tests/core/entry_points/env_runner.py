@@ -1,6 +1,6 @@
 from entry_points import bind_method, exercise, make_env, make_halves, make_policy
-from mcx._core.engine.env_runner import EnvRunner, StrategyRunner, reseed_stream
-from mcx._core.rng.sfc64 import RandomStream
+from mcx._core.engine import EnvRunner, StrategyRunner, reseed_stream
+from mcx._core.rng import RandomStream
 from mcx.envs.adapter import resolve_env
 
 

@@ -15,10 +15,19 @@ from entry_points import (
     make_policy,
     make_predictor,
 )
-from mcx._core.episodes import episode_store, label_encoder, pair_index, step_validation
-from mcx._core.learning.base_learner import Learner
-from mcx._core.learning.learner_config import LearnerConfig
-from mcx._core.values.epsilon_greedy import apply_epsilon_greedy, compute_epsilon_greedy_row
+from mcx._core.episodes import (
+    EpisodeStore,
+    PairVocabulary,
+    annotate_error,
+    copy_indices,
+    encode_labels,
+    returns,
+    validate_number,
+    validate_probability,
+    validate_step,
+)
+from mcx._core.learning import Learner, LearnerConfig
+from mcx._core.values import apply_epsilon_greedy, compute_epsilon_greedy_row
 from mcx.data.action_masks import ActionMasks
 
 
@@ -51,11 +60,11 @@ def make_store_arguments():
 
 
 def make_store():
-    return episode_store.EpisodeStore(*make_store_arguments())
+    return EpisodeStore(*make_store_arguments())
 
 
 @exercise.register
-def exercise_store(store: episode_store.EpisodeStore):
+def exercise_store(store: EpisodeStore):
     store.columns(np.arange(len(store.returns(0.5))))
     mcx.Retrace()._learn_store(store, make_policy(), None, None, None, None)
 
@@ -165,29 +174,29 @@ ENTRY_POINTS = {
         np.ones((2, 2), np.uint8),
         0.1,
     ],
-    "EpisodeStore": lambda: [episode_store.EpisodeStore, *make_store_arguments()],
+    "EpisodeStore": lambda: [EpisodeStore, *make_store_arguments()],
     "EpisodeStore.columns": bind_method(
         make_store, "columns", make_ints(1, 0), ["pairs", "probabilities"]
     ),
     "EpisodeStore.get_final_states": bind_method(make_store, "get_final_states", make_ints(1, 0)),
     "EpisodeStore.returns": bind_method(make_store, "returns", 0.9),
-    "returns": lambda: [episode_store.returns, make_halves(3), 0.9],
+    "returns": lambda: [returns, make_halves(3), 0.9],
     "PairVocabulary": lambda: [
-        pair_index.PairVocabulary,
+        PairVocabulary,
         make_ints(5, 6),
         make_ints(0, 1),
         make_ints(0, 1),
         make_ints(1, 0),
     ],
     "PairVocabulary.grid": lambda: [
-        pair_index.PairVocabulary.grid,
+        PairVocabulary.grid,
         make_ints(5, 6),
         make_ints(0, 1),
     ],
-    "copy_indices": lambda: [pair_index.copy_indices, "name", make_ints(0, 1), 0, 2],
-    "encode_labels": lambda: [label_encoder.encode_labels, make_ints(5, 6, 5), str],
-    "annotate_error": lambda: [step_validation.annotate_error, ValueError("cause"), "location"],
-    "validate_number": lambda: [step_validation.validate_number, 1.0, "name"],
-    "validate_probability": lambda: [step_validation.validate_probability, 1.0, "name", True],
-    "validate_step": lambda: [step_validation.validate_step, STEPS[0]],
+    "copy_indices": lambda: [copy_indices, "name", make_ints(0, 1), 0, 2],
+    "encode_labels": lambda: [encode_labels, make_ints(5, 6, 5), str],
+    "annotate_error": lambda: [annotate_error, ValueError("cause"), "location"],
+    "validate_number": lambda: [validate_number, 1.0, "name"],
+    "validate_probability": lambda: [validate_probability, 1.0, "name", True],
+    "validate_step": lambda: [validate_step, STEPS[0]],
 }

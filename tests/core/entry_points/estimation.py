@@ -1,12 +1,12 @@
 from entry_points import COEFFICIENTS, bind_method, exercise, make_halves, make_ints
 from entry_points.episodes import make_store
-from mcx._core.estimation.logger_probabilities import (
+from mcx._core.estimation import (
+    PerDecisionWeights,
+    TransitionCounter,
     compute_mixture_probabilities,
+    compute_start_samples,
     summarize_probabilities,
 )
-from mcx._core.estimation.per_decision_weights import PerDecisionWeights
-from mcx._core.estimation.start_samples import compute_start_samples
-from mcx._core.estimation.transition_counter import TransitionCounter
 
 
 def make_weights():

@@ -1,14 +1,16 @@
 import mcx
 from entry_points import bind_method, exercise, make_halves, make_ints
 from entry_points.engine import make_sampler
-from mcx._core.common.thread_pool import ThreadPool
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.envs.simulator_source import SimulatorSource
-from mcx._core.evaluation.fixed_policy import EpisodeCollector, ReturnEvaluator
-from mcx._core.evaluation.paired_evaluator import PairedEvaluator
-from mcx._core.evaluation.paired_table import PairedTableRollout
-from mcx._core.evaluation.return_accumulator import ReturnAccumulator
-from mcx._core.evaluation.return_moments import compute_mean_square
+from mcx._core.common import ThreadPool
+from mcx._core.engine import ActionSampler
+from mcx._core.envs import SimulatorSource
+from mcx._core.evaluation import (
+    EpisodeCollector,
+    PairedEvaluator,
+    ReturnAccumulator,
+    ReturnEvaluator,
+    compute_mean_square,
+)
 
 
 def make_evaluator():
@@ -71,7 +73,6 @@ ENTRY_POINTS = {
         make_halves(4) * [2, 0, 1, 1],
         *(5, 0, None, 0.9, 0),
     ],
-    "PairedTableRollout": lambda: [PairedTableRollout, (make_sampler(),), 0.9],
     "ReturnAccumulator": lambda: [ReturnAccumulator, 2, 1],
     "ReturnAccumulator.add_returns": bind_method(
         make_accumulator, "add_returns", make_halves(2, 5), make_ints(0, 1)

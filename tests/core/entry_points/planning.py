@@ -3,12 +3,9 @@ import numpy as np
 import mcx
 from entry_points import STEPS, bind_method, exercise, make_env, make_halves, make_ints
 from entry_points.engine import make_sampler
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.planning.empirical_model import EmpiricalModel
-from mcx._core.planning.explorer import Explorer
-from mcx._core.planning.transition_counts import export_table, merge_counts
-from mcx._core.training.exploring_env_runner import ExploringEnvRunner
-from mcx._core.training.exploring_trainer import ExploringTrainer
+from mcx._core.engine import ActionSampler
+from mcx._core.planning import EmpiricalModel, Explorer, export_table, merge_counts
+from mcx._core.training import ExploringEnvRunner, ExploringTrainer
 from mcx.envs.adapter import resolve_env
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
 

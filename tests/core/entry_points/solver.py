@@ -1,9 +1,8 @@
 import numpy as np
 
 from entry_points import bind_method, exercise, make_halves, make_ints
-from mcx._core.common.graph import compute_levels
-from mcx._core.planning.outcome_table import OutcomeTable
-from mcx._core.planning.policy_sweeper import PolicySweeper
+from mcx._core.common import compute_levels
+from mcx._core.planning import OutcomeTable, PolicySweeper
 
 
 def make_table_arguments():

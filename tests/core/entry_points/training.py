@@ -10,9 +10,9 @@ from entry_points import (
     make_predictor,
 )
 from entry_points.engine import make_sampler
-from mcx._core.engine.action_sampler import ActionSampler
-from mcx._core.evaluation.fixed_policy import EpisodeCollector
-from mcx._core.training.trainer import Trainer
+from mcx._core.engine import ActionSampler
+from mcx._core.evaluation import EpisodeCollector
+from mcx._core.training import Trainer
 
 
 def make_trainer_arguments():

@@ -10,11 +10,11 @@ from entry_points import (
     make_ints,
     make_policy,
 )
-from mcx._core.episodes import pair_index
+from mcx._core.episodes import PairVocabulary
 
 
 @exercise.register
-def exercise_vocabulary(vocabulary: pair_index.PairVocabulary):
+def exercise_vocabulary(vocabulary: PairVocabulary):
     stats = np.ones(len(vocabulary), make_policy()._export()[1].dtype)
     for policy in (mcx.Policy(), make_policy()):
         policy._merge_stats(vocabulary, stats, stats[:0])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mcx
-from mcx._core.common import cpu_dispatch
+from mcx._core.common import list_instruction_sets, use_instruction_set
 
 STATES, ACTIONS = 5, 3
 
@@ -85,8 +85,8 @@ def test_counted_importance_weights_match_the_exact_values():
 def test_counting_gives_the_same_bits_on_any_threads_and_instructions(learner):
     env, results = make_table(4, acyclic=False)[0], set()
     options = {"episodes": 2_000_000, "max_steps": 30, "checkpoints": [], "seed": 0}
-    for threads, name in enumerate(cpu_dispatch.list_instruction_sets(), 1):
-        cpu_dispatch.use_instruction_set(name)  # the last one is the default
+    for threads, name in enumerate(list_instruction_sets(), 1):
+        use_instruction_set(name)  # the last one is the default
         run = mcx.train(env, learner, threads=threads, **options)
         results.add((read_table(run.policy.value).tobytes(), run.steps))
     assert len(results) == 1

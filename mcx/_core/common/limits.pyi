@@ -1,1 +1,0 @@
-KERNEL_LIMITS: tuple[int, int, int, int, float]

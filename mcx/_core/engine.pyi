@@ -1,0 +1,75 @@
+from collections.abc import Callable, Hashable
+from typing import Any, TypedDict
+
+from mcx._core.envs import TransitionSource
+from mcx._core.rng import RandomStream
+from mcx._core.values import ValueTable
+from mcx.common.types import BoolArray, FloatArray, Seed, StrategyRows
+from mcx.envs.adapter import EnvAdapter
+
+class PairProbabilities: ...
+
+class ActionSampler:
+    returns_only: bool
+    def __init__(
+        self, source: TransitionSource, strategy: StrategyRows | None, exploring_starts: bool
+    ) -> None: ...
+    @property
+    def source(self) -> TransitionSource: ...
+    @property
+    def probabilities(self) -> memoryview[float]: ...
+
+class EnvRunner:
+    epsilon: float
+    reset_seed: int | None
+    def __init__(self, adapter: EnvAdapter, max_steps: int, seed: Seed) -> None: ...
+    @property
+    def actions(self) -> tuple[Hashable, ...]: ...
+    @property
+    def episodes(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def truncated(self) -> int: ...
+    @property
+    def total_reward(self) -> float: ...
+    def play_episode(self) -> tuple[list[tuple[Any, ...]], Hashable, list[bytes]]: ...
+
+class StrategyRunner(EnvRunner):
+    def __init__(
+        self,
+        adapter: EnvAdapter,
+        max_steps: int,
+        seed: Seed,
+        policy: ValueTable | None,
+        compute_row: Callable[[Hashable, BoolArray], list[float]] | None,
+        caches_rows: bool,
+    ) -> None: ...
+    @property
+    def first_steps(self) -> list[tuple[Any, ...]]: ...
+    def sample_returns(
+        self,
+        returns: FloatArray,
+        gamma: float,
+        report_progress: Callable[[], object],
+        seed_env: Callable[[int], None] | None,
+        key: int,
+    ) -> None: ...
+
+def reseed_stream(random: RandomStream, key: int) -> None: ...
+
+class JointTable: ...
+class Rollout: ...
+class SimulatorRollout(Rollout): ...
+
+class _EpisodeTotals(TypedDict):
+    episodes: int
+    steps: int
+    truncated: int
+    reward: float
+
+class RolloutBlock: ...
+
+class BlockScheduler:
+    @property
+    def totals(self) -> _EpisodeTotals: ...

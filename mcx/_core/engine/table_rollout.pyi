@@ -1,3 +1,0 @@
-from mcx._core.engine.rollout import Rollout
-
-class TableRollout(Rollout): ...

@@ -1,1 +1,0 @@
-"""Only Cython calls this module: see src/episodes/episode_totals.pxd."""

@@ -1,3 +1,0 @@
-from mcx._core.evaluation.paired_rollout import PairedRollout
-
-class PairedSimulatorRollout(PairedRollout): ...

@@ -1,1 +1,0 @@
-"""Only Cython calls this module: see src/learning/retrace.pxd."""

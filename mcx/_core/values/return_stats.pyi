@@ -1,3 +1,0 @@
-import numpy as np
-
-RETURN_STATS_DTYPE: np.dtype[np.void]

@@ -1,0 +1,12 @@
+cimport cython
+from libc.stdint cimport int32_t, uint8_t
+
+from mcx._core.common cimport *
+from mcx._core.episodes cimport *
+from mcx._core.rng cimport *
+from mcx._core.values cimport *
+
+include "bellman.pxd"
+include "markov_test.pxd"
+include "transition_counts.pxd"
+include "explorer.pxd"

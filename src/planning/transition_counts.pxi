@@ -1,0 +1,179 @@
+"""The counts of the transitions that a value table has observed.
+
+Each pair has a contiguous list with one entry per distinct next state, so memory does not depend
+on the number of steps or of distinct rewards. A full list moves to a block of twice the size.
+"""
+
+cdef struct Transition:
+    double count
+    double reward
+    double squared_error
+    int32_t pair
+    int32_t next_state
+
+TRANSITION_DTYPE = np.dtype(
+    [(name, np.float64) for name in ("count", "reward", "squared_error")]
+    + [("pair", np.int32), ("next_state", np.int32)]
+)
+
+
+@cython.final
+cdef class TransitionCounts:
+    """Indexed by the cells and rows of one value table, and guarded by its lock."""
+
+    def __cinit__(self):
+        self.pair_buffer, self.outcome_buffer = Buffer(), Buffer()
+        self.outcomes = <Outcome*>self.outcome_buffer.reserve(0)  # an empty list points here
+
+    cdef Outcome* append_outcome(self, Py_ssize_t cell, int32_t next_state) except NULL nogil:
+        cdef PairRecord* pair = &self.pairs[cell]
+        cdef Py_ssize_t capacity = <Py_ssize_t>1 << pair.capacity_bits
+        if pair.capacity_bits > MAX_LINEAR_BITS:
+            capacity -= capacity // 4  # the maximum load of the hash index
+        if pair.length == 0:
+            move_outcomes(self, pair, 0)
+            pair.flags |= LEGAL
+            self.tried_count += cell != START_PAIR
+        elif pair.length == capacity:
+            move_outcomes(self, pair, pair.capacity_bits + 1)
+        cdef Outcome* first = &self.outcomes[pair.first]
+        first[pair.length].next_state = next_state
+        if pair.capacity_bits > MAX_LINEAR_BITS:
+            find_slot(first, pair.capacity_bits, next_state)[0] = pair.length + 1
+        pair.length += 1
+        self.outcome_count += 1
+        return &first[pair.length - 1]
+
+    cdef int add_batch(self, const StepBatch* batch, const int32_t* state_of) except -1 nogil:
+        """Count the steps in time order. `state_of` maps a cell to its row."""
+        cdef Py_ssize_t t, cell, ahead, length = 0
+        cdef int32_t next_state
+        cdef Step step
+        for t in reversed(range(batch.size)):
+            ahead = map_index(batch.cell_of, batch.steps[max(t - 2 * STEPS_AHEAD, 0)].pair)
+            prefetch(&self.pairs[ahead])
+            prefetch(&state_of[ahead])
+            ahead = map_index(batch.cell_of, batch.steps[max(t - STEPS_AHEAD, 0)].pair)
+            prefetch(&self.outcomes[self.pairs[ahead].first])
+            prefetch(&self.outcomes[self.pairs[ahead].first + 2])
+            step = batch.steps[t]
+            cell = map_index(batch.cell_of, step.pair)
+            if length == 0:
+                self.add(START_PAIR, state_of[cell], 1, 0, 0)
+            length += 1
+            next_state = get_next_row(batch, t, state_of)
+            self.add(cell, next_state, 1, step.reward, 0)
+            if step.flags & EPISODE_END:
+                self.end_episode(length, next_state != TERMINAL)
+                length = 0
+        return 0
+
+
+cdef int move_outcomes(TransitionCounts counts, PairRecord* pair, int bits) except -1 nogil:
+    """Move the pair's list to a block of 2 ** bits entries, and free its previous block."""
+    cdef Py_ssize_t index, begin = counts.free_blocks[bits] - 1
+    if begin < 0:
+        begin, index = counts.allocated_count, counts.allocated_count + (<Py_ssize_t>1 << bits)
+        counts.outcomes = <Outcome*>counts.outcome_buffer.reserve(index * sizeof(Outcome))
+        counts.allocated_count = index
+    else:
+        counts.free_blocks[bits] = <Py_ssize_t>counts.outcomes[begin].count
+    cdef Outcome* first = <Outcome*>memset(&counts.outcomes[begin], 0, sizeof(Outcome) << bits)
+    for index in range(pair.length):
+        first[index] = counts.outcomes[pair.first + index]
+        first[index].slot = 0
+    if pair.length:
+        counts.outcomes[pair.first].count = counts.free_blocks[pair.capacity_bits]
+        counts.free_blocks[pair.capacity_bits] = pair.first + 1
+    for index in range(pair.length if bits > MAX_LINEAR_BITS else 0):
+        find_slot(first, bits, first[index].next_state)[0] = index + 1
+    pair.first, pair.capacity_bits = begin, bits
+    return 0
+
+
+cdef TransitionCounts attach_counts(ValueTable table):
+    """Return the table's counts, with a record for each of its cells. Needs the table's lock."""
+    cdef TransitionCounts counts = table.transitions or TransitionCounts()
+    cdef ArgmaxCache argmax
+    cdef Py_ssize_t row, size = (table.pairs.count + 1) * sizeof(PairRecord)
+    counts.pairs = <PairRecord*>counts.pair_buffer.reserve(size) - START_PAIR
+    if table.transitions is None:
+        table.transitions = counts
+        for row in range(table.rows):
+            argmax = compute_argmax(&table.view, row)
+            if argmax.values[0] > argmax.values[1]:
+                counts.pairs[argmax.best].flags |= INCUMBENT
+    return counts
+
+
+def export_table(ValueTable table not None):
+    """Return `table._export()`, and `(transitions, pair_flags, max_lengths)` or None."""
+    cdef TransitionCounts counts
+    cdef Transition[::1] transitions
+    cdef uint8_t[::1] flags
+    cdef const Outcome* outcome
+    cdef Py_ssize_t cell, offset, index = 0
+    table.lock.enter(False)
+    try:
+        if table.transitions is None:
+            return table._export(), None
+        counts = attach_counts(table)
+        transitions = np.empty(counts.outcome_count, TRANSITION_DTYPE)
+        flags = np.empty(table.pairs.count, np.uint8)
+        for cell in range(START_PAIR, table.pairs.count):
+            if cell != START_PAIR:
+                flags[cell] = counts.pairs[cell].flags
+            for offset in range(counts.pairs[cell].length):
+                outcome = &counts.outcomes[counts.pairs[cell].first + offset]
+                transitions[index] = Transition(
+                    outcome.count, outcome.reward, outcome.squared_error, cell, outcome.next_state
+                )
+                index += 1
+        return table._export(), (transitions.base, flags.base, counts.max_lengths)
+    finally:
+        table.lock.leave()
+
+
+def merge_counts(
+    ValueTable table not None,
+    PairVocabulary vocabulary not None,
+    const Transition[::1] transitions not None,
+    const uint8_t[::1] flags not None,
+    max_lengths,
+):
+    """Add exported counts, which are indexed by `vocabulary`, to those of `table`."""
+    cdef Transition[::1] copies = np.array(transitions, TRANSITION_DTYPE)
+    cdef Transition entry
+    cdef Py_ssize_t index, pair_count = len(vocabulary), state_count = len(vocabulary.states)
+    cdef Py_ssize_t[2] lengths = list(max_lengths)
+    if len(flags) != pair_count:
+        raise ValueError(f"expected {pair_count} pair flags, got {len(flags)}")
+    for index in range(len(copies)):
+        entry = copies[index]
+        if not (
+            START_PAIR <= entry.pair < pair_count
+            and TERMINAL + (entry.pair == START_PAIR) <= entry.next_state < state_count
+            and 1 <= entry.count < 1e18
+            and isfinite(entry.reward)
+            and entry.squared_error >= 0
+        ):
+            raise ValueError(f"transition {index} has a field out of range: {entry}")
+    cdef IndexMapping mapping
+    cdef TransitionCounts counts
+    table.lock.enter(True)
+    try:
+        mapping = table.bind(vocabulary)
+        counts = attach_counts(table)
+        for index in range(2):
+            counts.end_episode(lengths[index], index)
+        for index in range(pair_count):
+            counts.pairs[map_index(mapping.cell_of, index)].flags |= flags[index]
+        for index in range(len(copies)):
+            entry = copies[index]
+            if entry.pair != START_PAIR:
+                entry.pair = map_index(mapping.cell_of, entry.pair)
+            if entry.next_state != TERMINAL:
+                entry.next_state = map_index(mapping.row_of, entry.next_state)
+            counts.add(entry.pair, entry.next_state, entry.count, entry.reward, entry.squared_error)
+    finally:
+        table.lock.leave()

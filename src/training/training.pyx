@@ -1,0 +1,27 @@
+"""Rounds of sampling, learning and policy improvement."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t, uint8_t
+from libc.string cimport memcpy, memmove, memset
+
+from mcx._core.common cimport *
+from mcx._core.engine cimport *
+from mcx._core.envs cimport *
+from mcx._core.episodes cimport *
+from mcx._core.learning cimport *
+from mcx._core.planning cimport *
+from mcx._core.rng cimport *
+from mcx._core.values cimport *
+
+import numpy as np
+
+include "space_mapping.pxi"
+include "packed_table.pxi"
+include "exploring_env_runner.pxi"
+include "policy_improvement.pxi"
+include "block_counts.pxi"
+include "counting_lanes.pxi"
+include "return_counter.pxi"
+include "trainer.pxi"
+include "exploring_trainer.pxi"
