@@ -25,7 +25,7 @@ def read_action_masks(
     filled = np.flatnonzero(~column.find_empty_cells())
     if not len(filled):
         return None
-    cells, filled_codes = column.take(filled).encode_cells()
+    cells, filled_codes = column.encode_cells(filled)
     codes = np.full(len(actions), len(cells), np.int32)
     codes[filled] = filled_codes
     masks = list(map(_parse_mask, cells))

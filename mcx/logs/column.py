@@ -25,26 +25,35 @@ from mcx.logs.number_parsing import match_cells, parse_numbers, parse_sort_keys,
 
 type EncodedLabels = tuple[Labels, IndexArray]  # the distinct labels, and each row's index
 
+TEXT_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
-@dataclass(frozen=True)
+
+@dataclass
 class LogColumn:
     """The cells of a column, with the information that locates a cell in an error message."""
 
     parameter: str
     name: Any
     cells: Any  # an Arrow chunked array or a NumPy object array; an empty cell is null or NaN
-    file_format: str  # "csv" cells are untyped text
-    source_names: Sequence[str]
-    source_offsets: Sequence[int]  # the index of each source's first row
-    dtype: type | None = None
+    dtype: type | None
+    source_names: Sequence[str] = ("source",)
+    source_offsets: Sequence[int] = (0,)  # the index of each source's first row
+    is_from_text: bool = False  # from a CSV or JSON file, so its strings are normalised
+    is_untyped: bool = False  # its strings may spell numbers, booleans or tuples
     none_is_label: bool = False
 
-    def raise_error(self, row: int, description: str) -> NoReturn:
+    def __post_init__(self) -> None:
+        self.cells = _normalize_array(self.cells)
+
+    def locate_row(self, row: int) -> str:
         source = int(np.searchsorted(self.source_offsets, row, side="right")) - 1
-        raise ValueError(
+        return (
             f"{self.source_names[source]}: {self.parameter} column {self.name!r}, row "
-            f"{row - self.source_offsets[source] + 1} (from 1, below the header): {description}"
-        ) from None
+            f"{row - self.source_offsets[source] + 1} (from 1, below the header):"
+        )
+
+    def raise_error(self, row: int, description: str) -> NoReturn:
+        raise ValueError(f"{self.locate_row(row)} {description}") from None
 
     def reject_rows(self, is_invalid: BoolArray, describe: Callable[[int], str]) -> None:
         if (row := find_first(is_invalid)) is not None:
@@ -59,15 +68,13 @@ class LogColumn:
         if isinstance(self.cells, np.ndarray) or self.cells.null_count:
             self.reject_rows(self.find_empty_cells(), lambda _: "the cell is empty")
 
-    def take(self, rows: IndexArray) -> LogColumn:
-        return replace(self, cells=self.cells.take(rows))
-
-    def encode_cells(self) -> tuple[list[Any], IndexArray]:
-        """Return the distinct cells, not yet parsed, and each row's index into them."""
+    def encode_cells(self, rows: IndexArray | None = None) -> tuple[list[Any], IndexArray]:
+        """Return the distinct cells of `rows`, not yet parsed, and each row's index into them."""
+        column = self if rows is None else replace(self, cells=self.cells.take(rows))
         if self._is_scalar():
-            encoded = self._encode_dictionary()
+            encoded = column._encode_dictionary()
             return encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
-        cells = self._to_objects()
+        cells = column._to_objects()
         try:
             return encode_labels(cells)
         except TypeError, ValueError:
@@ -75,15 +82,14 @@ class LogColumn:
             is_array = self._is("fixed_size_list")
             labels = [normalize_label(cell, flatten_lists=is_array) for cell in cells]
         try:
-            return encode_labels(labels, "{}:".format)
-        except (TypeError, ValueError) as error:
-            row, _, description = str(error).partition(": ")
-            self.raise_error(int(row), description)
+            return encode_labels(labels, lambda k: self.locate_row(k if rows is None else rows[k]))
+        except TypeError as error:
+            raise ValueError(str(error)) from None
 
     def to_labels(self, check_spelling: bool = True) -> EncodedLabels:
         if self._is("floating"):
             self.reject_rows(self.find_empty_cells(), lambda _: "the cell is empty")
-        elif not self.none_is_label:
+        elif not (self.none_is_label and self.parameter in ("state", "action")):
             self.check_no_empty_cells()
         if (integers := self._to_small_integers()) is not None:
             return range(integers.max() + 1), integers
@@ -91,9 +97,9 @@ class LogColumn:
         try:
             if self.dtype:
                 values = convert_labels(cells, self.dtype)
-            elif self.file_format == "csv" and not self._is("boolean"):
+            elif self.is_untyped and not self._is("boolean"):
                 values = parse_literals(cells) or parse_text(cells, check_spelling)
-            elif self.file_format == "json":
+            elif self.is_from_text:
                 values = normalize_strings(cells, check_spelling)
             else:
                 values = cells
@@ -112,7 +118,7 @@ class LogColumn:
             return np.asarray(self.cells)
         encoded = self._encode_dictionary()
         codes = np.asarray(encoded.indices)
-        is_text = self.file_format in ("csv", "json") and not self._is("boolean", "null")
+        is_text = self.is_from_text and not self._is("boolean", "null")
         if not is_text or pc.all(pc.ascii_is_decimal(encoded.dictionary)).as_py():
             return codes
         ids = pc.utf8_normalize(pc.utf8_trim_whitespace(encoded.dictionary), "NFC")
@@ -158,7 +164,7 @@ class LogColumn:
         """Return integer labels that can serve as their own codes, which avoids hashing them."""
         if self.dtype not in (None, int):
             return None
-        if self.file_format == "csv" and self._is("dictionary"):
+        if self.is_untyped and self._is("dictionary"):
             parts = []  # converted by chunk, since merging large dictionaries is slow
             for chunk in self.cells.chunks:
                 distinct = try_cast(chunk.dictionary, pa.int32())
@@ -199,3 +205,30 @@ class LogColumn:
             return self.cells.combine_chunks()
         cells = self.cells.cast(pa.float64()) if self._is("floating") else self.cells
         return pc.dictionary_encode(cells).combine_chunks()
+
+
+class LogTable(list[LogColumn]):
+    """The selected columns. Each is removed when it is used, which bounds the peak memory."""
+
+    def get_columns(self, *parameters: str) -> list[LogColumn]:
+        return [column for column in self if column.parameter in parameters]
+
+    def pop_columns(self, parameter: str) -> list[LogColumn]:
+        columns = self.get_columns(parameter)
+        self[:] = [column for column in self if column.parameter != parameter]
+        return columns
+
+    def pop_column(self, parameter: str) -> LogColumn | None:
+        return next(iter(self.pop_columns(parameter)), None)
+
+
+def _normalize_array(cells: Any) -> Any:
+    """Return a chunked array without string views, or dictionaries of anything but strings."""
+    if isinstance(cells, np.ndarray):
+        return cells
+    cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+    if pa.types.is_dictionary(cells.type) and cells.type != TEXT_DICTIONARY:
+        chunks = [_normalize_array(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
+        parts = [part for chunk in chunks for part in chunk.chunks]
+        return pa.chunked_array(parts, None if parts else pa.null())
+    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells

@@ -4,10 +4,8 @@ Arrow parses a regular file. A file with blank, ragged or multi-line rows, or wi
 not data, goes to the standard library's parser, which is slower but reports misplaced quotes.
 """
 
-import codecs
 import csv
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,13 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from mcx.logs.column import TEXT_DICTIONARY
 from mcx.logs.log_file import LogFile
-from mcx.logs.number_parsing import DATE
 from mcx.logs.selection import NUMBER_PARAMETERS, TIME, Columns, ColumnSelection, normalize_name
-from mcx.logs.table import TEXT_DICTIONARY
 
 _DELIMITERS = ",;\t|"
-_MAX_HEADER_LINE, _MAX_HEADER_OFFSET = 100, 100_000
+_MAX_HEADER_LINE = 100
+_MAX_HEADER_OFFSET = 100_000
 _MAX_CELL_LENGTH = 1 << 26
 _BLOCK_SIZE = 1 << 20
 _TOTALS_ROW = re.compile(r"\W*((grand |sub)?totals?|sum)[: \"]*([,;\t|]|$)", re.IGNORECASE)
@@ -42,9 +40,8 @@ class _Layout:
 
 def read_csv(file: LogFile, selection: ColumnSelection) -> Columns:
     layout = _find_header(file, {normalize_name(name) for _, name in selection.required})
-    cells = zip(layout.header, layout.first_row, strict=False)
-    date_names = [name for name, cell in cells if re.match(DATE, cell.strip())]
-    indices = selection.resolve(layout.header, str(file.path), date_names)
+    samples = layout.first_row + [""] * len(layout.header)
+    indices = selection.resolve(layout.header, samples, str(file.path))
     types = dict.fromkeys(indices.values(), pa.float64())
     for (parameter, _), index in indices.items():
         if parameter not in NUMBER_PARAMETERS:
@@ -85,13 +82,10 @@ def _scan_lines(file: LogFile, layout: _Layout) -> tuple[int | None, bool, str]:
     """Return the count of non-empty lines below the header (None if the file has no quotes),
     whether a space precedes an opening quote, and the last line."""
     last_bytes, has_quotes = b"", False
-    with file.open_binary() as stream:
+    with file.open_utf8() as stream:
         for block in iter(partial(stream.read, _BLOCK_SIZE), b""):
             last_bytes, has_quotes = last_bytes[-4096:] + block[-4096:], has_quotes or b'"' in block
-    last_text = last_bytes.decode(file.encoding, "replace")
-    if codecs.lookup(file.encoding).name in ("utf-16", "utf-32"):  # the byte order is at the start
-        with file.open_text() as stream:
-            last_text = "".join(deque(iter(partial(stream.read, _BLOCK_SIZE), ""), 2))
+    last_text = last_bytes.decode(errors="replace")
     last_line = last_text.replace("\r", "\n").rstrip().rpartition("\n")[2]
     if not has_quotes:
         return None, False, last_line
@@ -110,12 +104,8 @@ def _parse_regular(
     file: LogFile, layout: _Layout, types: dict[int, Any], reward_index: int, has_quotes: bool
 ) -> Any:
     """Return None unless every row has the header's length and a reward."""
-    is_utf8 = codecs.lookup(file.encoding).name in ("utf-8", "utf-8-sig")
-    read_options = pa.csv.ReadOptions(
-        skip_rows=layout.header_line,
-        column_names=list(map(str, range(len(layout.header)))),
-        encoding="utf8" if is_utf8 else file.encoding,
-    )
+    column_names = list(map(str, range(len(layout.header))))
+    read_options = pa.csv.ReadOptions(skip_rows=layout.header_line, column_names=column_names)
     parse_options = pa.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=has_quotes)
     for number_type in pa.float64(), pa.string():
         column_types = {str(i): number_type if t == pa.float64() else t for i, t in types.items()}
@@ -126,9 +116,7 @@ def _parse_regular(
             strings_can_be_null=True,
         )
         with suppress(pa.ArrowInvalid):
-            table = pa.csv.read_csv(
-                file.open_binary(), read_options, parse_options, convert_options
-            )
+            table = pa.csv.read_csv(file.open_utf8(), read_options, parse_options, convert_options)
             rewards = table[str(reward_index)]
             if rewards.type != pa.float64():
                 rewards = pc.match_substring_regex(rewards.cast(pa.string()), r"\d")

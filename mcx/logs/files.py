@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 lazy import pyarrow.parquet as pq
 
+from mcx.logs.column import LogColumn, LogTable
 from mcx.logs.csv_format import read_csv
 from mcx.logs.json_format import read_json
 from mcx.logs.log_file import FORMATS_BY_SUFFIX, LogFile, get_format_suffix
 from mcx.logs.selection import NUMBER_PARAMETERS, TIME, ColumnKey, Columns, ColumnSelection
-from mcx.logs.table import LogTable
 
 
 def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTable:
@@ -41,12 +41,21 @@ def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTa
                 f"other files have it; pass {key[0]}=False to ignore it"
             )
     file_format = files[0].file_format
-    types = {getattr(cells, "type", None) for cells in columns.values()}
-    if file_format == "json" and types - {pa.bool_()} == {pa.string()}:
-        file_format = "csv"  # even the rewards are strings, so the labels' types are unknown
+    types = {getattr(cells, "type", None) for cells in columns.values()} - {pa.bool_()}
+    # If even the rewards of a JSON file are strings, the labels' types are unknown.
+    is_untyped = file_format == "csv" or (file_format == "json" and types == {pa.string()})
     offsets = [0, *accumulate(row_counts[:-1])]
     return LogTable(
-        columns, selection.dtypes, file_format, names, offsets, False, list(partitions[0])
+        LogColumn(
+            *key,
+            cells,
+            selection.get_dtype(*key),
+            names,
+            offsets,
+            is_from_text=file_format != "parquet" or key[1] in partitions[0],
+            is_untyped=is_untyped or key[1] in partitions[0],
+        )
+        for key, cells in columns.items()
     )
 
 
@@ -113,8 +122,7 @@ def _read_parquet(file: LogFile, selection: ColumnSelection) -> Columns:
         if isinstance(index, dict) and index["name"] and index["name"] not in schema.names
     }
     header = schema.names + [name for name in ranges if len(ranges[name]) == metadata.num_rows]
-    date_names = [field.name for field in schema if pa.types.is_temporal(field.type)]
-    indices = selection.resolve(header, str(file.path), date_names)
+    indices = selection.resolve(header, schema.types + [None] * len(ranges), str(file.path))
     names = {key: header[index] for key, index in indices.items()}
     with pq.ParquetFile(file.path, metadata=metadata) as parquet:
         table = parquet.read(list(set(names.values()) - set(ranges)))

@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mcx.common.types import BoolArray, IndexArray
-from mcx.logs.column import LogColumn
+from mcx.logs.column import LogColumn, LogTable
 from mcx.logs.selection import TIME, normalize_name
-from mcx.logs.table import LogTable
 
 # Other names that contain "time", such as dwell_time, count only if their values are dates.
 _CLOCK_NAME = re.compile(r"t|ts|time|(time_?)?step(_?(index|idx|id|number|num|no))?|.*timestamp.*")

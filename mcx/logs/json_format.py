@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from mcx.logs.log_file import LogFile
-from mcx.logs.number_parsing import DATE
 from mcx.logs.selection import Columns, ColumnSelection
 
 _BATCH_SIZE = 10_000
@@ -26,9 +25,8 @@ def read_json(file: LogFile, selection: ColumnSelection) -> Columns:
     for records in batched(_iterate_records(file), _BATCH_SIZE, strict=False):
         for record in records:
             header |= record
-        date_names = [key for key, x in header.items() if type(x) is str and re.match(DATE, x)]
-        for key in header:
-            if key not in cells and (key in date_names or selection.may_select(key)):
+        for key, sample in header.items():
+            if key not in cells and selection.may_select(key, sample):
                 cells[key] = [None] * row_count
         for key, column in cells.items():
             column += [record.get(key) for record in records]
@@ -36,7 +34,7 @@ def read_json(file: LogFile, selection: ColumnSelection) -> Columns:
     if not row_count:
         raise ValueError(f"{file.path} is empty: it has no records")
     names = list(header)
-    indices = selection.resolve(names, str(file.path), date_names)
+    indices = selection.resolve(names, list(header.values()), str(file.path))
     return {key: _to_array(cells[names[index]]) for key, index in indices.items()}
 
 
@@ -44,17 +42,12 @@ def _iterate_records(file: LogFile) -> Iterator[dict[str, Any]]:
     # NaN, which Python's json module writes, is an empty cell.
     decoder = json.JSONDecoder(parse_constant=lambda text: None if text == "NaN" else float(text))
     with file.open_text() as stream:
-        lines = enumerate(stream, 1)
-        for line_number, line in lines:
-            text = line.strip().removesuffix(",")
-            if not text or text.startswith(("//", "#", "```")):
-                continue
-            if text.endswith(",}"):
-                text = text[:-2] + "}"
-            if text[0] == "[" or text == "{":  # an array or indented objects may span lines
-                text = "".join([line.lstrip(), *(rest for _, rest in lines)]).rstrip()
+        for line_number, line in enumerate(stream, 1):
+            text = line.strip()
+            if text == "{" or text.startswith("["):  # an indented object or an array
+                text = (line + stream.read()).strip()
+            end = 0
             try:
-                end = 0
                 while end < len(text):
                     start = _NON_SPACE.search(text, end).start() if end else 0  # type: ignore[union-attr]
                     value, end = decoder.raw_decode(text, start)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +15,6 @@ FORMATS_BY_SUFFIX = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
 }
 _CODECS_BY_SUFFIX = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-# The UTF-32 marks come first, because the little-endian one starts with that of UTF-16.
-_ENCODINGS_BY_MARK = {
-    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
-    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),
-}
 _UNSUPPORTED_SIGNATURES = {
     b"PK\3\4": "a zip archive or an Excel .xlsx workbook",
     b"\xd0\xcf\x11\xe0": "an Excel .xls workbook",
@@ -48,11 +44,7 @@ class LogFile:
         with path.open("rb") as stream:
             signature = stream.read(16)
         if path.suffix.lower() not in _CODECS_BY_SUFFIX:
-            if encoding == "utf-8-sig":  # none of the marks is valid UTF-8
-                for mark, marked_encoding in _ENCODINGS_BY_MARK.items():
-                    if signature.startswith(mark):
-                        encoding = marked_encoding
-                        break
+            encoding = json.detect_encoding(signature) if encoding == "utf-8-sig" else encoding
             for prefix, description in _UNSUPPORTED_SIGNATURES.items():
                 if signature.startswith(prefix):
                     raise ValueError(
@@ -62,8 +54,11 @@ class LogFile:
         by_suffix = FORMATS_BY_SUFFIX.get(get_format_suffix(path), "csv")
         return cls(path, "parquet" if signature.startswith(b"PAR1") else by_suffix, encoding)
 
-    def open_binary(self) -> Any:
-        return pa.input_stream(self.path, _CODECS_BY_SUFFIX.get(self.path.suffix.lower()))
+    def open_utf8(self) -> Any:
+        """Return the content as an Arrow stream of UTF-8."""
+        stream = pa.input_stream(self.path, _CODECS_BY_SUFFIX.get(self.path.suffix.lower()))
+        encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
+        return pa.transcoding_input_stream(stream, encoding, "utf-8")
 
     def open_text(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self.open_binary(), self.encoding)
+        return io.TextIOWrapper(self.open_utf8(), "utf-8-sig")

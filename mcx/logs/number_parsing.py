@@ -3,7 +3,7 @@
 import re
 import reprlib
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,12 @@ _MONTH = r"[A-Za-z]{3,9}"
 DATE = rf"(?:\d{{1,4}}|{_MONTH})[-/. ]+(?:\d\d?|{_MONTH})[-/., ]+\d{{1,4}}"
 _TIME = (
     r"(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
-    r" ?(?P<meridiem>[AaPp][Mm])? ?(?P<zone>[A-Z]{0,5} ?(?:[-+]\d\d(?::?\d\d)?)?)"
+    r" ?(?P<meridiem>[AaPp][Mm])? ?"
+    r"(?P<zone>[A-Z]{0,5} ?(?:[-+](?P<offset_hour>[01]\d):?(?P<offset_minute>[0-5]\d)?)?)"
 )
 _DATE_TIME = rf"^(?P<date>{DATE})?(?:(?:^|[T, ]+)(?:{_TIME}))?$"
+# A number with thousands marks, such as 1.000.000, would also match DATE.
+_TIME_START = re.compile(rf"(?!\d{{1,3}}([. ]\d\d\d)+(,\d+)?$)({DATE}([T, ]|$)|\d\d?:)")
 _DATE_FORMATS = [
     *["", "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"],
     *["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"],
@@ -50,6 +53,11 @@ def match_cells(cells: Any, pattern: str) -> BoolArray:
     return np.asarray(pc.match_substring_regex(cells, pattern))
 
 
+def _reject_cells(cells: Any, is_invalid: BoolArray, description: str) -> None:
+    if (row := find_first(is_invalid)) is not None:
+        raise CellError(row, f"{_format_cell(cells[row].as_py())} {description}")
+
+
 def parse_numbers(cells: Any) -> FloatArray:
     """Parse a column that has either decimal points or decimal commas. Raise CellError."""
     if (numbers := try_cast(cells, pa.float64())) is not None:
@@ -63,8 +71,7 @@ def parse_numbers(cells: Any) -> FloatArray:
         text = pc.replace_substring_regex(text, pattern, replacement)
 
     def reject_cells(is_invalid: BoolArray, description: str) -> None:
-        if (row := find_first(is_invalid[codes])) is not None:
-            raise CellError(row, f"{_format_cell(cells[row].as_py())} {description}")
+        _reject_cells(cells, is_invalid[codes], description)
 
     fits_point = match_cells(text, _NUMBER.format(decimal=".", group=","))
     fits_comma = match_cells(text, _NUMBER.format(decimal=",", group="."))
@@ -96,22 +103,19 @@ def parse_numbers(cells: Any) -> FloatArray:
 
 def parse_sort_keys(cells: Any) -> list[NDArray[Any]]:
     """Parse numbers or times. Return an array for each possible order of day, month and year."""
+    if (values := try_cast(cells, pa.int64())) is not None:  # the usual case, which needs no trim
+        return [np.asarray(values)]
+    cells = pc.utf8_trim_whitespace(cells)
     for arrow_type in pa.int64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
         if (values := try_cast(cells, arrow_type)) is not None:
             return [np.asarray(values)]
-        cells = pc.utf8_trim_whitespace(cells) if arrow_type == pa.int64() else cells
-    if not re.match(rf"{DATE}([T, ]|$)|\d\d?:", cells[0].as_py()) or re.fullmatch(
-        r"\d{1,3}([. ]\d\d\d)+(,\d+)?", cells[0].as_py()
-    ):
-        integers = try_cast(cells, pa.int64())
-        return [parse_numbers(cells) if integers is None else np.asarray(integers)]
-    return _parse_times(cells)
+    return _parse_times(cells) if _TIME_START.match(cells[0].as_py()) else [parse_numbers(cells)]
 
 
 def _parse_times(cells: Any) -> list[NDArray[Any]]:
+    # pandas.to_datetime is not used: it swaps the day and the month of a cell that does not fit.
     fields = pc.extract_regex(pc.utf8_normalize(cells, "NFKC"), _DATE_TIME).combine_chunks()
-    if (row := find_first(np.asarray(fields.is_null()))) is not None:
-        raise CellError(row, f"{cells[row].as_py()!r} is not a date or time")
+    _reject_cells(cells, np.asarray(fields.is_null()), "is not a date or time")
 
     def parse_field(name: str) -> FloatArray:
         text = pc.replace_substring(pc.utf8_lpad(fields.field(name), 1, "0"), ",", ".")
@@ -120,23 +124,20 @@ def _parse_times(cells: Any) -> list[NDArray[Any]]:
     hours, meridiem = parse_field("hour"), fields.field("meridiem")
     hours = np.where(match_cells(meridiem, "."), hours % 12, hours)
     minutes = 60 * (hours + 12 * match_cells(meridiem, "[Pp]")) + parse_field("minute")
-    zones, dates = (fields.field(name).dictionary_encode() for name in ("zone", "date"))
-    if len(zones.dictionary) > 1:
-        offsets = np.array([_parse_utc_offset(zone) for zone in zones.dictionary.to_pylist()])
-        minutes -= offsets[np.asarray(zones.indices)]
-        if (row := find_first(np.isnan(minutes))) is not None:
-            raise CellError(row, f"{cells[row].as_py()!r} needs a UTC offset: the zones differ")
+    if len((zones := fields.field("zone")).unique()) > 1:
+        has_offset = match_cells(zones, "^(UTC|GMT|Z) ?$|[-+]")  # a name such as IST is ambiguous
+        _reject_cells(cells, ~has_offset, "needs a UTC offset: the zones differ")
+        offsets = 60 * parse_field("offset_hour") + parse_field("offset_minute")
+        minutes -= np.where(match_cells(zones, "-"), -offsets, offsets)
     nanoseconds = np.rint(1e9 * (60 * minutes + parse_field("second"))).astype("m8[ns]")
 
+    dates = fields.field("date").dictionary_encode()
     texts, codes = dates.dictionary.to_pylist(), np.asarray(dates.indices)
     days = np.array(
         [[_parse_date(text, form) for text in texts] for form in _DATE_FORMATS], "M8[D]"
     )
     best = days[np.isnat(days).sum(axis=1).argmin()]
-    if (row := find_first(np.isnat(best)[codes])) is not None:
-        raise CellError(
-            row, f"{cells[row].as_py()!r} is not a date in the format of the other rows"
-        )
+    _reject_cells(cells, np.isnat(best)[codes], "is not a date in the format of the other rows")
     # With a single date, only the time of day orders the rows.
     readings = np.unique(days[~np.isnat(days).any(axis=1)], axis=0) if len(texts) > 1 else [best]
     return [reading[codes] + nanoseconds for reading in readings]
@@ -148,12 +149,3 @@ def _parse_date(text: str, date_format: str) -> date | None:
     with suppress(ValueError):
         return date.strptime(re.sub("[-/., ]+", " ", text), date_format)
     return None
-
-
-def _parse_utc_offset(zone: str) -> float:
-    """Return the offset in minutes, or NaN for an abbreviation such as IST, which is ambiguous."""
-    offset = re.sub("^[A-Z ]+(?=[-+])", "", zone.strip())
-    offset = "Z" if offset in ("UTC", "GMT") else re.sub(r"^([-+]\d\d)$", r"\g<1>00", offset)
-    with suppress(ValueError):
-        return -datetime.strptime(f"1970 {offset}", "%Y %z").timestamp() / 60
-    return np.nan

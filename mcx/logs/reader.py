@@ -14,7 +14,7 @@ from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.episodes import Episodes
 from mcx.logs.action_masks import read_action_masks
-from mcx.logs.column import EncodedLabels, LogColumn
+from mcx.logs.column import EncodedLabels, LogColumn, LogTable
 from mcx.logs.dataframes import read_dataframe
 from mcx.logs.files import read_files
 from mcx.logs.grouping import EpisodeRows, encode_integers, group_rows, read_terminated
@@ -26,7 +26,6 @@ from mcx.logs.label_parsing import (
     parse_literals,
 )
 from mcx.logs.selection import ColumnSelection
-from mcx.logs.table import LogTable
 lazy from mcx.logs.minari import read_minari
 
 type OptionalColumn = str | Literal[False] | None
@@ -194,8 +193,8 @@ def _convert_columns(table: LogTable, verify_order: bool) -> dict[str, Any]:
             column.name: rows.sort(_read_probabilities(column, allow_zero=True))
             for column in columns
         }
-    for column in table.get_columns("logger") + table.get_columns("cluster"):
-        if column.file_format != "csv":  # CSV conversion rejects blank text in any column
+    for column in table.get_columns("logger", "cluster"):
+        if not column.is_untyped:  # conversion rejects blank text in any untyped column
             column.reject_rows(column.match(r"^\s*$"), lambda _: "the cell is empty")
     if column := table.pop_column("logger"):
         arguments["loggers"] = encode_integers(rows.sort(column.to_labels()[1]))
@@ -228,11 +227,11 @@ def _read_final_states(
 ) -> tuple[Labels, IndexArray]:
     """Return `state_labels` extended by the final states, and each episode's index or -1."""
     filled = np.flatnonzero(~column.find_empty_cells()[rows.last_rows])
-    cells, codes = column.take(rows.last_rows[filled]).encode_cells()
-    if column.file_format in ("csv", "json") and dtype is not str:
+    cells, codes = column.encode_cells(rows.last_rows[filled])
+    if column.is_from_text and dtype is not str:
         cells = normalize_strings(cells, check_spelling=False)
     labels = cells
-    if column.file_format == "csv":
+    if column.is_untyped:
         # NA is an empty cell, unless a state has that name.
         markers = [x for x in cells if x.upper() in MISSING_MARKERS and x not in state_labels]
         labels = [None if not cell or cell in markers else cell for cell in cells]
@@ -276,17 +275,16 @@ def _read_probabilities(column: LogColumn, allow_zero: bool) -> FloatArray:
 
 def _check_decimal_separators(table: LogTable) -> None:
     """Reject a reward 1.250 or a CSV label 0,5 in a file whose numbers have decimal commas."""
-    reward, *_ = numbers = table.get_columns("reward") + table.get_columns("probability")
-    is_text_file = table.file_format in ("csv", "json")
-    if not (is_text_file and any(column.match(_DECIMAL_COMMA).any() for column in numbers)):
+    reward, *_ = numbers = table.get_columns("reward", "probability")
+    if not (reward.is_from_text and any(column.match(_DECIMAL_COMMA).any() for column in numbers)):
         return
     is_grouped = reward.match(r"^\W*[1-9]\d?\d?\.\d\d\d\s*$")
     if (is_grouped == reward.match("[.,]")).all():
         description = "ambiguous: '.' may be a thousands mark, as probabilities have decimal commas"
         reward.reject_rows(is_grouped, lambda row: f"{reward.cells[row]} is {description}")
-    for column in table.get_columns("state") + table.get_columns("action"):
-        is_untyped = column.file_format == "csv" and not column.dtype
-        is_numeric = is_untyped and column.match(r"^\s*-?\d+(\.\d\d\d)*(,\d+)?\s*$").all()
+    for column in table.get_columns("state", "action"):
+        is_inferred = column.is_untyped and not column.dtype
+        is_numeric = is_inferred and column.match(r"^\s*-?\d+(\.\d\d\d)*(,\d+)?\s*$").all()
         if is_numeric and (row := find_first(column.match("[.,]"))) is not None:
             column.raise_error(
                 row,

@@ -5,6 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
+from mcx.logs.number_parsing import DATE
+
 type ColumnKey = tuple[str, Any]  # (parameter, column name)
 type Columns = dict[ColumnKey, Any]  # each an Arrow chunked array or a NumPy object array
 
@@ -31,6 +35,11 @@ def normalize_name(name: object) -> str:
     return str(name).strip().casefold()
 
 
+def _may_hold_times(name: object, sample: object) -> bool:
+    is_temporal = isinstance(sample, pa.DataType) and pa.types.is_temporal(sample)
+    return bool(is_temporal or _TIME_NAME.search(str(name)) or re.match(DATE, str(sample).strip()))
+
+
 @dataclass(frozen=True)
 class ColumnSelection:
     """The columns to read: those that the caller named, and those in DEFAULT_NAMES."""
@@ -39,16 +48,20 @@ class ColumnSelection:
     optional: Collection[str]
     dtypes: Mapping[Any, type]
 
-    def may_select(self, name: str) -> bool:
+    def get_dtype(self, parameter: str, name: Any) -> type | None:
+        dtypes = {normalize_name(key): dtype for key, dtype in self.dtypes.items()}
+        return dtypes.get(normalize_name(name), dtypes.get(parameter))
+
+    def may_select(self, name: str, sample: object) -> bool:
         """Whether `resolve` could select the column `name`, for formats without a header."""
         names = [required for _, required in self.required]
         names += [default for parameter in self.optional for default in DEFAULT_NAMES[parameter]]
-        return normalize_name(name) in map(normalize_name, names) or bool(_TIME_NAME.search(name))
+        return normalize_name(name) in map(normalize_name, names) or _may_hold_times(name, sample)
 
     def resolve(
-        self, header: Sequence[Any], source_name: str, date_names: Collection[Any] = ()
+        self, header: Sequence[Any], samples: Sequence[object], source_name: str
     ) -> dict[ColumnKey, int]:
-        """Return the index in `header` of each column. `date_names` are the columns of dates."""
+        """Return the index in `header` of each column. A sample is its Arrow type or one cell."""
         normalized = list(map(normalize_name, header))
 
         def find_column(parameter: str, name: Any) -> int:
@@ -75,7 +88,6 @@ class ColumnSelection:
                 indices[parameter, names[0]] = find_column(parameter, names[0])
         parameters = {parameter for parameter, _ in indices}
         if "step" in self.optional and "step" not in parameters and "episode" in parameters:
-            for i in unused:
-                if header[i] in date_names or _TIME_NAME.search(normalized[i]):
-                    indices[TIME, header[i]] = i
+            time_indices = [i for i in unused if _may_hold_times(header[i], samples[i])]
+            indices |= {(TIME, header[i]): i for i in time_indices}
         return indices

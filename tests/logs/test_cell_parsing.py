@@ -106,7 +106,10 @@ def test_time_notations(read_text, time_format):
         ["10:00:01", "9:59:59"],
         ["2024/10/27 02:10 +01:00", "2024/10/27 02:50 +02:00"],
         ["2024-03-11 13:00 UTC", "2024-03-11 13:30 +01"],
+        ["2024/03/11 13:00 -03:30", "2024/03/11 13:20 -0300"],
+        ["2024/03/11 13:00 GMT", "2024/03/11 18:20 IST +05:30"],
         ["1 000 000", "999 999"],
+        ["1.000.000", "999.999"],
     ],
 )
 def test_second_step_sorts_first(read_text, cells):
@@ -196,6 +199,12 @@ def test_array_cells_give_environment_labels():
         pl.from_pandas(FRAME).with_columns(pl.Series("state", grids)),
     ):
         assert list_states(mcx.read_episodes(source)) == expected
+
+
+def test_invalid_final_state_error_names_its_row():
+    frame = FRAME.assign(truncated=True, final_state=[None, None, None, bytearray(1)])
+    with pytest.raises(ValueError, match="final_state column 'final_state', row 4 "):
+        mcx.read_episodes(frame)
 
 
 def test_one_element_actions_do_not_match_scalar_target():

@@ -73,11 +73,10 @@ def test_stray_quotes_raise_in_large_file(read_text, stray_rows):
     "text",
     [
         "\ufeff" + JSON_LINES.replace("\n", "\r"),
-        "// exported today\n \n" + JSON_LINES.replace("\n", ",\n"),
-        "```json\n" + JSON_LINES + "```\n",
+        " \n" + JSON_LINES.replace("\n", "\n\n "),
         JSON_LINES.replace("\u00e9", "e\u0301").replace(r"\u00e9", r"e\u0301"),
         json.dumps(RECORDS, indent=2),
-        JSON_LINES.replace("}", ",}").replace('"shop"', '" shop "'),
+        JSON_LINES.replace('"shop"', '" shop "'),
         FRAME.astype(str).to_json(orient="records", lines=True),
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
         format_json_lines({"Reward": 100} | record for record in RECORDS),
@@ -87,6 +86,21 @@ def test_stray_quotes_raise_in_large_file(read_text, stray_rows):
 )
 def test_json_variants_match_clean_file(read_text, text):
     assert list_episodes(read_text(text, "log.jsonl")) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "line_number"),
+    [
+        (JSON_LINES + "// exported today\n", 5),
+        ("```json\n" + JSON_LINES + "```\n", 1),
+        ("\n" + JSON_LINES.replace("\n", ",\n"), 2),
+        (JSON_LINES.replace("0.5}", "0.5,}"), 2),
+        ("\n" + json.dumps(RECORDS, indent=2).replace('"home"', "home"), 5),
+    ],
+)
+def test_invalid_json_error_names_the_line(read_text, text, line_number):
+    with pytest.raises(ValueError, match=f"log.jsonl as JSON: line {line_number}, column"):
+        read_text(text, "log.jsonl")
 
 
 def test_json_errors_name_the_location(read_text):
