@@ -16,7 +16,7 @@ from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import find_first
 lazy from mcx.mdp.markov_reward_process import MarkovRewardProcess
 
-ENDED = -1  # the next state of an outcome that terminates
+TERMINATED = -1  # the next state of an outcome that terminates
 
 type Outcome = tuple[float, Any, float, bool]  # probability, next state, reward, terminated
 
@@ -37,7 +37,7 @@ class FiniteMDP:
     exploring_start: FloatArray  # [state]: uniform over the reachable, non-terminal states
     offsets: NDArray[np.int64]  # [state * action + 1]
     probability: FloatArray  # [outcome]
-    next_state: NDArray[np.int32]  # [outcome]: a state, or ENDED
+    next_state: NDArray[np.int32]  # [outcome]: a state, or TERMINATED
     reward: FloatArray  # [outcome]
     revisits: bool  # whether an observation can occur twice in one episode
 
@@ -134,9 +134,9 @@ class TransitionTable:
         )
         state_offsets = offsets[:: len(self.actions)]
         sources = np.arange(len(self.states), dtype=np.int32).repeat(np.diff(state_offsets))
-        next_state = np.where(self.terminated, np.int32(ENDED), self.next_state)
+        next_state = np.where(self.terminated, np.int32(TERMINATED), self.next_state)
         reachable = find_reachable(sources, next_state, self.start > 0)
-        # Unreachable states and ENDED map to -1, which has_cycle ignores.
+        # Unreachable states and TERMINATED map to -1, which has_cycle ignores.
         nodes = np.append(np.where(reachable, observation_of, np.int32(-1)), np.int32(-1))
         return FiniteMDP(
             observations=observations,

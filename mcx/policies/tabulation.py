@@ -12,7 +12,7 @@ from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.action_masks import ActionMasks
 from mcx.data.episodes import Episodes
-from mcx.mdp.finite_mdp import ENDED, FiniteMDP
+from mcx.mdp.finite_mdp import TERMINATED, FiniteMDP
 from mcx.policies.base_strategy import Lookup, Strategy
 from mcx.policies.strategies import Deterministic
 
@@ -72,7 +72,9 @@ def _tabulate_partial_strategy(
 def find_reachable_states(model: FiniteMDP, probabilities: FloatArray) -> BoolArray:
     """Return the states that a strategy with `probabilities` [observation, action] can reach."""
     pair = expand_offsets(model.offsets)
-    moves = (probabilities[model.observation_of].ravel()[pair] > 0) & (model.next_state != ENDED)
+    moves = (probabilities[model.observation_of].ravel()[pair] > 0) & (
+        model.next_state != TERMINATED
+    )
     return find_reachable(
         pair[moves] // len(model.actions), model.next_state[moves], model.start > 0
     )

@@ -1,5 +1,4 @@
-cdef enum:  # results of EnvStream.reset and EnvStream.step, in place of a state index
-    TERMINATED = -1
+cdef enum:  # like TERMINATED, a result of EnvStream.reset or .step in place of a state index
     NEW_STATE = -2  # call add_state to get the index
 
 

@@ -12,6 +12,9 @@ cdef enum:  # Step.flags
     FLAG_BITS = 4  # the higher bits of a TRUNCATED step hold the index of the final state
 
 cdef enum:
+    TERMINATED = -1  # the next state of a step that terminates
+
+cdef enum:
     EPISODES_AHEAD = 6  # prefetch distance of a loop that skips parts of episodes
     STEPS_AHEAD = 16  # prefetch distance into a value table that exceeds the CPU cache
     STEPS_WORTH_SKIPPING = 4  # mean episode length above which skipping zero weights is faster

@@ -12,9 +12,9 @@ cdef class CountingLearner(Learner):
         self._explorer = explorer
 
     cdef int prepare_update(self, UpdateContext* context, ValueTable table) except -1:
-        attach_counts(table)
+        bind_counts(table)
         if self._explorer is not None and self._explorer.table is table:
-            self._explorer.attach()
+            self._explorer.bind_table()
         return 0
 
     cdef Py_ssize_t apply_update(self, const UpdateContext* context) except -1 nogil:

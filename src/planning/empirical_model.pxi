@@ -35,7 +35,7 @@ cdef class EmpiricalModel:
         self.table = table
         table.lock.enter(False)
         try:
-            copy_counts(self, attach_counts(table))
+            copy_counts(self, bind_counts(table))
         finally:
             table.lock.leave()
 
@@ -139,7 +139,7 @@ cdef class EmpiricalModel:
                         best, highest = pair, value
                 if best != NO_PAIR and occupancy[state] > 1e-20:
                     for index in range(self.pair_offsets[best], self.pair_offsets[best + 1]):
-                        if self.next_states[index] != TERMINAL:
+                        if self.next_states[index] != TERMINATED:
                             value = occupancy[state] * self.probabilities[index]
                             following[self.next_states[index]] += value
             occupancy = following
@@ -195,7 +195,7 @@ cdef class EmpiricalModel:
         cdef double best_value, value
         self.table.lock.enter(True)
         try:
-            counts = attach_counts(self.table)
+            counts = bind_counts(self.table)
             for state in range(self.state_count):
                 for pair in range(self.state_offsets[state], self.state_offsets[state + 1]):
                     stats = &self.table.view.cells[self.cells[pair]]
@@ -255,7 +255,7 @@ cdef int copy_counts(EmpiricalModel model, TransitionCounts counts) except -1:
                     model.probabilities[index] = outcome.count / record.count
                     model.outcome_rewards[index] = outcome.reward
                     model.rewards[pair] += model.probabilities[index] * outcome.reward
-                    model.has_termination |= outcome.next_state == TERMINAL
+                    model.has_termination |= outcome.next_state == TERMINATED
                     index += 1
                 pair += 1
                 model.pair_offsets[pair] = index
@@ -266,7 +266,7 @@ cdef int copy_counts(EmpiricalModel model, TransitionCounts counts) except -1:
         model.prior_values[state] = get_prior_value(model, counts, state, incumbent)
     for index in range(outcomes):
         state = model.next_states[index]
-        if state != TERMINAL and model.state_offsets[state] == model.state_offsets[state + 1]:
+        if state != TERMINATED and model.state_offsets[state] == model.state_offsets[state + 1]:
             model.has_unknown_state |= isnan(model.prior_values[state])
     return 0
 

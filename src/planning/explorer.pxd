@@ -17,7 +17,7 @@ cdef class Explorer:
     cdef readonly ValueTable table
     cdef TransitionCounts counts
     cdef MarkovTest markov_test
-    cdef double gamma, coverage_share, work_per_step
+    cdef double gamma, coverage_share, backups_per_step
     cdef bint masks_vary
 
     cdef double* state_values[CRITERION_COUNT]  # by row
@@ -33,13 +33,13 @@ cdef class Explorer:
     cdef double min_reward, max_reward
 
     cdef Criterion criterion  # of the current episode or round
-    cdef double step_count, coverage_steps, run_steps, work_credit
+    cdef double step_count, coverage_steps, run_steps, remaining_backup_count
     cdef double planned_at, next_plan_at, next_switch_at
     cdef Py_ssize_t episode_length
     cdef Py_ssize_t tried_before, idle_count  # to notice whether coverage finds untried pairs
 
     # All of these need the table's lock.
-    cdef int attach(self) except -1
+    cdef int bind_table(self) except -1
     cdef int add_cells(self, ActionRow actions, tuple labels) except -1
     cdef void record_mask(self, ActionRow actions) noexcept nogil
     cdef void choose_criterion(self) noexcept nogil

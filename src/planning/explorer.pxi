@@ -25,8 +25,8 @@ cdef double SWEEP_TOLERANCE = 1e-4  # relative to the spread
 cdef double COVERAGE_TOLERANCE = 1e-3  # relative to the value
 
 cdef enum:
-    EARLY_STEPS = 1 << 17  # the steps of a run that earn EARLY_WORK_PER_STEP
-    EARLY_WORK_PER_STEP = 128  # a unit of work is one pair or outcome in a sweep_criterion
+    EARLY_STEPS = 1 << 17  # the steps of a run that earn EARLY_BACKUPS_PER_STEP
+    EARLY_BACKUPS_PER_STEP = 128  # a backup reads one pair or outcome in a sweep_criterion
     LATE_STEPS = 1 << 24
     MAX_IDLE_COUNT = 4  # coverage episodes without a new pair, after which discovery has ended
     MIN_SEGMENT_STEPS = 64  # before the criterion may change within an episode
@@ -36,16 +36,18 @@ cdef enum:
 cdef class Explorer:
     """Counts steps into `table` and selects actions for the discount `gamma`.
 
-    Each step pays for `work_per_step` units of planning. Without `uses_coverage`, every step is
+    Each step pays for `backups_per_step` backups. Without `uses_coverage`, every step is
     optimistic.
     """
 
     def __cinit__(
-        self, ValueTable table not None, double gamma, bint uses_coverage, double work_per_step
+        self, ValueTable table not None, double gamma, bint uses_coverage, double backups_per_step
     ):
-        if not (0 <= gamma <= 1 and 0 <= work_per_step <= 1e6):
-            raise ValueError(f"{gamma=} or {work_per_step=} is out of range")
-        self.table, self.gamma, self.work_per_step = table, min(gamma, MAX_GAMMA), work_per_step
+        if not (0 <= gamma <= 1 and 0 <= backups_per_step <= 1e6):
+            raise ValueError(f"{gamma=} or {backups_per_step=} is out of range")
+        self.table = table
+        self.gamma = min(gamma, MAX_GAMMA)
+        self.backups_per_step = backups_per_step
         self.coverage_share, self.criterion = COVERAGE_SHARE * uses_coverage, OPTIMISTIC
         self.buffers = [Buffer() for _ in range(2 * CRITERION_COUNT + 1)]
         self.min_reward, self.max_reward = INFINITY, -INFINITY
@@ -75,7 +77,7 @@ cdef class Explorer:
         """Plan, and return the table's vocabulary and its pairs' values for a frozen round."""
         self.table.lock.enter(True)
         try:
-            self.attach()
+            self.bind_table()
             self.plan()
             self.choose_criterion()
             values = <char*>self.action_values[<int>self.criterion]
@@ -93,18 +95,18 @@ cdef class Explorer:
                 cells[action] = self.table.add_pair(
                     actions.row, self.table.action_labels.add(labels[action])
                 )
-        self.attach()
+        self.bind_table()
         self.record_mask(actions)
         return 0
 
-    cdef int attach(self) except -1:
+    cdef int bind_table(self) except -1:
         """Extend the arrays to the size of the table."""
         cdef bint is_new = self.counts is None
         cdef Py_ssize_t index, rows = self.table.rows, cells = self.table.pairs.count
         cdef int criterion
         if not is_new and rows == self.row_count and cells == self.cell_count:
             return 0
-        self.counts = attach_counts(self.table)
+        self.counts = bind_counts(self.table)
         for criterion in range(CRITERION_COUNT):
             self.state_values[criterion] = <double*>reserve(self, criterion, rows * sizeof(double))
             self.action_values[criterion] = <double*>reserve(
@@ -119,7 +121,7 @@ cdef class Explorer:
         if is_new and self.counts.tried_count:  # the table has the counts of an earlier run
             for index in range(cells):
                 self.step_count += self.counts.pairs[index].count
-            self.work_credit = compute_work_allowance(self, self.step_count)
+            self.remaining_backup_count = compute_backup_budget(self, self.step_count)
             self.plan()
         return 0
 
@@ -217,25 +219,25 @@ cdef class Explorer:
         self.coverage_steps += step_count * (self.criterion == COVERAGE)
 
     cdef int plan(self) except -1 nogil:
-        """Sweep each criterion from its previous values, as far as the work credit allows."""
-        cdef double previous_allowance = compute_work_allowance(self, self.planned_at)
-        self.work_credit += compute_work_allowance(self, self.run_steps) - previous_allowance
+        """Sweep each criterion from its previous values, as far as the backup budget allows."""
+        cdef double previous_budget = compute_backup_budget(self, self.planned_at)
+        self.remaining_backup_count += compute_backup_budget(self, self.run_steps) - previous_budget
         self.planned_at = self.run_steps
         self.next_plan_at = self.step_count * (1 + PLANNING_GROWTH)
-        if self.work_credit <= 0 or self.counts.tried_count == 0:
+        if self.remaining_backup_count <= 0 or self.counts.tried_count == 0:
             return 0
         self.bonus_scale = 1 + BONUS_GROWTH * log(self.step_count / self.counts.tried_count)
         cdef bint had_spread = self.spread > 0
         if not had_spread:
             reset_empirical_values(self)
-        run_sweeps(self, EMPIRICAL, self.work_credit / 4)
+        run_sweeps(self, EMPIRICAL, self.remaining_backup_count / 4)
         update_value_range(self)
-        self.work_credit -= self.cell_count + self.counts.outcome_count
+        self.remaining_backup_count -= self.cell_count + self.counts.outcome_count
         cdef Py_ssize_t row
         for row in range(0 if had_spread else self.row_count):
             self.state_values[<int>OPTIMISTIC][row] = self.upper_value
-        run_sweeps(self, COVERAGE, self.work_credit / 3)
-        run_sweeps(self, OPTIMISTIC, self.work_credit)
+        run_sweeps(self, COVERAGE, self.remaining_backup_count / 3)
+        run_sweeps(self, OPTIMISTIC, self.remaining_backup_count)
         self.markov_test.run_if_due(
             self.cell_count, self.state_values[<int>EMPIRICAL], self.gamma, self.spread
         )
@@ -246,10 +248,11 @@ cdef void* reserve(Explorer explorer, Py_ssize_t buffer_index, Py_ssize_t size) 
     return (<Buffer>explorer.buffers[buffer_index]).reserve(size)
 
 
-cdef inline double compute_work_allowance(Explorer explorer, double step_count) noexcept nogil:
-    """Return the planning work that the first `step_count` steps pay for. Later steps pay less."""
-    cdef double early_work = EARLY_WORK_PER_STEP * min(step_count, <double>EARLY_STEPS)
-    return early_work + explorer.work_per_step * min(step_count, LATE_STEPS + step_count / 8)
+cdef inline double compute_backup_budget(Explorer explorer, double step_count) noexcept nogil:
+    """Return the backups that the first `step_count` steps pay for. Later steps pay less."""
+    cdef double early_backups = EARLY_BACKUPS_PER_STEP * min(step_count, <double>EARLY_STEPS)
+    cdef double paying_steps = min(step_count, LATE_STEPS + step_count / 8)
+    return early_backups + explorer.backups_per_step * paying_steps
 
 
 cdef inline double get_default_value(Explorer explorer, Criterion criterion) noexcept nogil:
@@ -291,7 +294,7 @@ cdef inline double back_up(
         return get_default_value(explorer, criterion)
     if criterion == COVERAGE:
         outcomes.rewards, outcomes.reward_sum = NULL, count / (count + 1)
-        ending = find_outcome(explorer.counts.outcomes, &explorer.counts.pairs[cell], TERMINAL)
+        ending = find_outcome(explorer.counts.outcomes, &explorer.counts.pairs[cell], TERMINATED)
         if ending:
             outcomes.reward_sum += ending.count * COVERAGE_GAMMA * explorer.restart_value
         return solve_self_loop(compute_backup(&outcomes, values, COVERAGE_GAMMA, row))
@@ -365,15 +368,15 @@ cdef inline void update_restart_value(Explorer explorer) noexcept nogil:
         ).mean
 
 
-cdef inline void run_sweeps(Explorer explorer, Criterion criterion, double max_work) noexcept nogil:
+cdef inline void run_sweeps(Explorer explorer, Criterion criterion, double budget) noexcept nogil:
     """Sweep at least once, in alternating directions."""
-    cdef double work = explorer.cell_count + explorer.counts.outcome_count
+    cdef double cost = explorer.cell_count + explorer.counts.outcome_count
     cdef Py_ssize_t sweep_index = 0
     while True:
         sweep_index += 1
-        explorer.work_credit -= work
+        explorer.remaining_backup_count -= cost
         is_converged = sweep_criterion(explorer, criterion, sweep_index % 2)
-        if is_converged or (sweep_index + 1) * work > max_work:
+        if is_converged or (sweep_index + 1) * cost > budget:
             return
 
 
@@ -384,7 +387,7 @@ cdef void reset_empirical_values(Explorer explorer) noexcept nogil:
         cell += 1
     cdef OutcomeList outcomes = explorer.counts.get_outcomes(cell)
     explorer.lowest_value = outcomes.rewards[0]
-    if outcomes.next_states[0] != TERMINAL:
+    if outcomes.next_states[0] != TERMINATED:
         explorer.lowest_value /= 1 - explorer.gamma
     for row in range(explorer.row_count):
         explorer.state_values[<int>EMPIRICAL][row] = explorer.lowest_value

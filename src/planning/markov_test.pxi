@@ -77,7 +77,7 @@ cdef void compute_targets(
     cdef SampledStep* steps = <SampledStep*>test.step_buffer.data
     cdef Py_ssize_t t
     for t in range(test.size):
-        if steps[t].next_row != TERMINAL:
+        if steps[t].next_row != TERMINATED:
             steps[t].reward += gamma * values[steps[t].next_row]
         steps[t].reward /= spread
         steps[t].age = 0 if t == 0 or steps[t - 1].is_last else steps[t - 1].age + 1
@@ -111,7 +111,7 @@ cdef Py_ssize_t compute_moments(
     for t in range(test.size):
         memset(&statistics[steps[t].cell], 0, sizeof(PairStatistics))
     for t in range(test.size):
-        if steps[t].next_row == TERMINAL or not only_terminal:
+        if steps[t].next_row == TERMINATED or not only_terminal:
             pair = &statistics[steps[t].cell]
             pair_count += pair.count == 0
             pair.count += 1
@@ -135,7 +135,7 @@ cdef bint test_terminal_steps(MarkovTest test, PairStatistics* statistics) noexc
     cdef Py_ssize_t t
     compute_moments(test, statistics, True)
     for t in range(test.size):
-        if steps[t].next_row == TERMINAL:
+        if steps[t].next_row == TERMINATED:
             pair = &statistics[steps[t].cell]
             increment = get_increment(pair, steps[t].reward)
             add_martingale(&test.terminal_clock, increment, steps[t].age - pair.mean_age)

@@ -1,5 +1,4 @@
 cdef enum:
-    TERMINAL = -1  # the next state of a step that terminates
     START_PAIR = -1  # a virtual pair, whose outcomes are the first states of the episodes
     MAX_LINEAR_BITS = 2  # an outcome list of a higher capacity has a hash index
 
@@ -101,7 +100,9 @@ cdef inline int32_t get_next_row(
     cdef Step step = batch.steps[t]
     if not step.flags & EPISODE_END:
         return state_of[map_index(batch.cell_of, batch.steps[t - 1].pair)]
-    return map_index(batch.row_of, step.flags >> FLAG_BITS) if step.flags & TRUNCATED else TERMINAL
+    if step.flags & TRUNCATED:
+        return map_index(batch.row_of, step.flags >> FLAG_BITS)
+    return TERMINATED
 
 
-cdef TransitionCounts attach_counts(ValueTable table)
+cdef TransitionCounts bind_counts(ValueTable table)

@@ -64,7 +64,7 @@ cdef class TransitionCounts:
             next_state = get_next_row(batch, t, state_of)
             self.add(cell, next_state, 1, step.reward, 0)
             if step.flags & EPISODE_END:
-                self.end_episode(length, next_state != TERMINAL)
+                self.end_episode(length, next_state != TERMINATED)
                 length = 0
         return 0
 
@@ -91,7 +91,7 @@ cdef int move_outcomes(TransitionCounts counts, PairRecord* pair, int bits) exce
     return 0
 
 
-cdef TransitionCounts attach_counts(ValueTable table):
+cdef TransitionCounts bind_counts(ValueTable table):
     """Return the table's counts, with a record for each of its cells. Needs the table's lock."""
     cdef TransitionCounts counts = table.transitions or TransitionCounts()
     cdef ArgmaxCache argmax
@@ -117,7 +117,7 @@ def export_table(ValueTable table not None):
     try:
         if table.transitions is None:
             return table._export(), None
-        counts = attach_counts(table)
+        counts = bind_counts(table)
         transitions = np.empty(counts.outcome_count, TRANSITION_DTYPE)
         flags = np.empty(table.pairs.count, np.uint8)
         for cell in range(START_PAIR, table.pairs.count):
@@ -152,7 +152,7 @@ def merge_counts(
         entry = copies[index]
         if not (
             START_PAIR <= entry.pair < pair_count
-            and TERMINAL + (entry.pair == START_PAIR) <= entry.next_state < state_count
+            and TERMINATED + (entry.pair == START_PAIR) <= entry.next_state < state_count
             and 1 <= entry.count < 1e18
             and isfinite(entry.reward)
             and entry.squared_error >= 0
@@ -163,7 +163,7 @@ def merge_counts(
     table.lock.enter(True)
     try:
         mapping = table.bind(vocabulary)
-        counts = attach_counts(table)
+        counts = bind_counts(table)
         for index in range(2):
             counts.end_episode(lengths[index], index)
         for index in range(pair_count):
@@ -172,7 +172,7 @@ def merge_counts(
             entry = copies[index]
             if entry.pair != START_PAIR:
                 entry.pair = map_index(mapping.cell_of, entry.pair)
-            if entry.next_state != TERMINAL:
+            if entry.next_state != TERMINATED:
                 entry.next_state = map_index(mapping.row_of, entry.next_state)
             counts.add(entry.pair, entry.next_state, entry.count, entry.reward, entry.squared_error)
     finally:

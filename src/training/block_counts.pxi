@@ -74,7 +74,7 @@ cdef class BlockCounts:
             state, mean = <Py_ssize_t><uint32_t>entry.key - 1, entry.deviations / entry.count
             counts.add(
                 map_index(mapping.cell_of, (entry.key >> 32) - 1),
-                TERMINAL if state == TERMINAL else map_index(mapping.row_of, state),
+                TERMINATED if state == TERMINATED else map_index(mapping.row_of, state),
                 entry.count,
                 entry.shift + mean,
                 max(0.0, entry.squares - entry.deviations * mean),

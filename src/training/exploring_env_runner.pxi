@@ -45,8 +45,8 @@ cdef class ExploringEnvRunner(EnvRunner):
     cdef int observe_step(self, state, Py_ssize_t action, double reward, next_state) except -1:
         self.table.lock.enter(True)
         try:
-            self.row = TERMINAL if next_state is None else self.find_or_add_row(next_state)
-            self.explorer.attach()
+            self.row = TERMINATED if next_state is None else self.find_or_add_row(next_state)
+            self.explorer.bind_table()
             self.explorer.observe_step(self.cell, reward, self.row)
         finally:
             self.table.lock.leave()

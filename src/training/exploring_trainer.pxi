@@ -73,7 +73,7 @@ cdef class ExploringTrainer(Trainer):
         cdef Py_ssize_t state
         Trainer.extend_space(self)
         self.explorer_mapping.extend()
-        self.explorer.attach()
+        self.explorer.bind_table()
         for state in range(self.masked_count, self.space.state_count):
             self.explorer.record_mask(get_action_row(self, state))
         self.masked_count = self.space.state_count
@@ -177,7 +177,7 @@ cdef int stream_episode(ExploringTrainer self) except -1 nogil:
         )
         steps[size].pair, steps[size].flags = state * self.space.action_count + action, 0
         state = resolve_state(self, self.stream.step(action, &steps[size].reward))
-        next_row = TERMINAL if state == TERMINATED else map_index(
+        next_row = TERMINATED if state == TERMINATED else map_index(
             self.explorer_mapping.row_of, state
         )
         self.explorer.observe_step(

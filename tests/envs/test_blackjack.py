@@ -13,7 +13,7 @@ from scipy import stats
 import mcx
 from mcx._core.blackjack import compute_reward, describe_hand, get_card
 from mcx.envs import Blackjack
-from mcx.mdp.finite_mdp import ENDED
+from mcx.mdp.finite_mdp import TERMINATED
 
 STICK, HIT = 0, 1
 MIN_P_VALUE = 1e-4
@@ -55,7 +55,7 @@ def tabulate_mdp(model):
     table = defaultdict(dict)
     for pair, (first, last) in enumerate(zip(model.offsets, model.offsets[1:], strict=False)):
         for k in range(first, last):
-            next_state = None if model.next_state[k] == ENDED else labels[model.next_state[k]]
+            next_state = None if model.next_state[k] == TERMINATED else labels[model.next_state[k]]
             table[labels[pair // 2], pair % 2][next_state, model.reward[k]] = model.probability[k]
     return table, dict(zip(labels, model.start, strict=True))
 

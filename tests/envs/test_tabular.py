@@ -11,7 +11,7 @@ from scipy import sparse
 
 import mcx
 from mcx.envs import TabularEnv
-from mcx.mdp.finite_mdp import ENDED, build_model
+from mcx.mdp.finite_mdp import TERMINATED, build_model
 
 TERMINATE = [(1.0, 0, 0.0, True)]
 SHOP = {
@@ -94,7 +94,7 @@ def test_every_form_of_start(start):
 def test_zero_probabilities_are_dropped_and_sums_normalized():
     third = np.float32(1 / 3)
     env = TabularEnv([[[(third, 0, 1, True)] * 3 + [(0, 0, 9, False)]]], 0)
-    assert list_outcomes(env.model, 0, 0) == [(pytest.approx(1 / 3, abs=1e-16), ENDED, 1)] * 3
+    assert list_outcomes(env.model, 0, 0) == [(pytest.approx(1 / 3, abs=1e-16), TERMINATED, 1)] * 3
     assert not env.model.revisits
 
 
