@@ -153,10 +153,10 @@ def _has_user_override(layer: Env) -> bool:
     """Return whether code outside Gymnasium and mcx may change the dynamics or masks of `layer`."""
     layer_type = type(layer)
     for method in (layer_type.step, layer_type.reset):
-        if not _is_library_module(getattr(method, "__globals__", {}).get("__name__", "")):
+        if not is_library_module(getattr(method, "__globals__", {}).get("__name__", "")):
             return True
     classes = layer_type.__mro__
-    base = next(parent for parent in classes if _is_library_module(parent.__module__))
+    base = next(parent for parent in classes if is_library_module(parent.__module__))
     # Special methods, including the compiler's __annotate_func__, take no part in a step.
     names = {
         name
@@ -169,5 +169,6 @@ def _has_user_override(layer: Env) -> bool:
     )
 
 
-def _is_library_module(name: str) -> bool:
+def is_library_module(name: str) -> bool:
+    """Return whether module `name` belongs to Gymnasium or mcx."""
     return name.startswith(("gymnasium.", "mcx."))

@@ -1,10 +1,8 @@
 """Creation and closing of environments, in the calling process and in workers."""
 
 import copy
-import os
 import pickle
 import threading
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -13,17 +11,10 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
-lazy import cloudpickle
 
 from mcx.envs.adapter import Env, EnvAdapter, EnvLike, create_env, resolve_env
-from mcx.runners.env_state import find_difference, inspect_state
-from mcx.runners.generators import (
-    GLOBAL_GENERATORS,
-    Generators,
-    preserve_generators,
-)
+lazy from mcx.runners.env_state import Pickler, find_difference, inspect_state
 
-_IMPORT_ID = uuid.uuid4()  # with the process id, it identifies a process across machines
 _load_cached = lru_cache(maxsize=1)(pickle.loads)
 _load_lock = threading.Lock()
 
@@ -58,63 +49,39 @@ class Payload[Value]:
 
     @cached_property
     def data(self) -> bytes:
-        return cloudpickle.dumps(self.value)  # type: ignore[no-any-return]
+        pickler = Pickler()
+        pickler.dump(self.value)
+        return pickler.file.getvalue()
 
     def __getstate__(self) -> dict[str, bytes]:
         return {"data": self.data}
 
 
 class EnvFactory:
-    """Creates environments like `env`, with independent random generators, in any process."""
+    """Creates environments like `env` in any process."""
 
     def __init__(self, env: EnvLike) -> None:
         self.source = Payload(_get_env_spec(env) if isinstance(env, str) else env)
-        state = inspect_state(self.source.value)
-        self.digests = Payload(state.digests)
-        self.caller_process, self.caller_thread = (_IMPORT_ID, os.getpid()), threading.get_ident()
-        self.caller_generator_ids = set(map(id, (state.generators | GLOBAL_GENERATORS).values()))
 
-    def find_pickling_error(self) -> str | None:
-        """Return why `env` cannot be sent to a worker, or None if it can."""
+    def find_copy_difference(self) -> str | None:
+        """Return why a worker cannot receive an exact copy of `env`, or None if it can."""
+        source = self.source.value
         try:
             self.source.data  # noqa: B018
+            name = copy_env(source)[1] if isinstance(source, gymnasium.Env) else None
         except Exception as error:  # the type depends on the object that refuses
             return f"env cannot be pickled ({error}); pass a function that creates it"
-        return None
-
-    def find_lost_edit(self) -> str | None:
-        """Return how this process's copy differs from the caller's `env`, or None."""
-        path = find_difference(self.digests.value, inspect_state(self._copy_source()).digests)
-        return path and (
-            f"a worker's copy differs from the original in {path}; "
-            "pass a function that creates and edits the environment"
+        return (
+            name and f"a copy of env differs in {name}; pass a function that creates and edits it"
         )
 
     @contextmanager
-    def open(self) -> Iterator[Env]:
-        """Yield a new environment, and close it on exit."""
-        with closing(create_env(self._copy_source())) as env:
-            yield env
-
-    @contextmanager
-    def control_generators(self, env: object = None) -> Iterator[Generators]:
-        """Yield the generators to seed for `env`, or by default for the factory itself.
-
-        The caller's own generators are restored on exit. Worker threads leave them alone, because
-        one thread's restoring would make another repeat its draws.
-        """
-        generators = (
-            inspect_state(self._load_source() if env is None else env).generators
-            | GLOBAL_GENERATORS
-        )
-        is_caller_process = self.caller_process == (_IMPORT_ID, os.getpid())
-        shared_ids = self.caller_generator_ids if is_caller_process else set()
-        if threading.get_ident() != self.caller_thread:
-            generators = {
-                k: value for k, value in generators.items() if id(value) not in shared_ids
-            }
-        with preserve_generators(value for value in generators.values() if id(value) in shared_ids):
-            yield generators
+    def open(self) -> Iterator[EnvAdapter]:
+        """Yield the adapter of a new environment, and close the environment on exit."""
+        source = self._load_source()
+        is_instance = isinstance(source, gymnasium.Env)
+        with closing(copy.deepcopy(source) if is_instance else create_env(source)) as env:
+            yield resolve_env(env)
 
     def _load_source(self) -> Any:
         if "value" in vars(self.source):
@@ -123,9 +90,12 @@ class EnvFactory:
         with _load_lock:
             return _load_cached(self.source.data)
 
-    def _copy_source(self) -> Any:
-        source = self._load_source()
-        return copy.deepcopy(source) if isinstance(source, gymnasium.Env) else source
+
+def copy_env(env: Env) -> tuple[Env, str | None]:
+    """Return a deep copy of `env`, and the first attribute in which it differs, if any."""
+    state = inspect_state(env)  # first, because it creates the generators
+    copied = copy.deepcopy(env)
+    return copied, find_difference(state, inspect_state(copied))
 
 
 def _get_env_spec(env_id: str) -> EnvLike:

@@ -17,23 +17,21 @@ from mcx.common.intervals import check_confidence, check_return_in_range, check_
 from mcx.common.limits import MAX_RECORDED_STEPS
 from mcx.common.progress import Progress
 from mcx.common.types import Seed
-from mcx.common.validation import check_count, check_gamma, check_jobs
+from mcx.common.validation import check_count, check_gamma
 from mcx.data.action_masks import ActionMasks
 from mcx.data.episodes import Episodes
-from mcx.envs.adapter import EnvAdapter, EnvLike
+from mcx.envs.adapter import EnvLike
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
-from mcx.runners.backends.evaluators import EvaluationConfig, open_evaluator
+from mcx.runners.backends.evaluators import open_evaluator
 from mcx.runners.backends.native import (
     compile_strategy,
     create_source,
     create_thread_pool,
-    resolve_max_steps,
-    resolve_thread_count,
 )
-from mcx.runners.backends.parallel import ParallelCollector
+from mcx.runners.backends.parallel import open_collector
 from mcx.runners.backends.sequential import create_strategy_runner, record_episodes
-from mcx.runners.env_factory import open_env
 from mcx.runners.return_intervals import Range, ReturnEstimator
+from mcx.runners.sampling_config import SamplingConfig, open_sampling_config
 
 BATCH_SECONDS = 0.05  # through step(), batches grow until each takes this long
 
@@ -47,6 +45,7 @@ def play(
     max_steps: int | None = None,
     threads: int | None = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
 ) -> Episodes:
     """Sample episodes from `env` under a fixed strategy.
@@ -68,6 +67,9 @@ def play(
         Number of threads for a table or a compiled simulator. The default is one per core.
     n_jobs : int, optional
         Number of joblib workers for any other environment; -1 means one per core.
+    independent_episodes : bool, default False
+        Declares that no episode depends on an earlier one. With `n_jobs`, and in `evaluate_many`,
+        each reset() then gets a seed, and the workers' copies are used without a replay check.
     progress : bool, optional
         Whether to show a progress bar. By default it appears after a second on a terminal.
 
@@ -82,17 +84,16 @@ def play(
         If the episodes exceed 100,000,000 steps in total, or `strategy` does not fit `env`.
     """
     episodes = check_count("episodes", episodes, maximum=MAX_RECORDED_STEPS)
-    strategy, threads, n_jobs = (
-        as_strategy(strategy),
-        resolve_thread_count(threads),
-        check_jobs(n_jobs),
-    )
-    with open_env(env) as adapter, Progress(episodes, progress) as bar:
-        max_steps = resolve_max_steps(adapter, max_steps)
+    strategy = as_strategy(strategy)
+    with (
+        open_sampling_config(env, max_steps, seed, threads, n_jobs, independent_episodes) as config,
+        Progress(episodes, progress) as bar,
+    ):
+        adapter = config.adapter
         if source := create_source(adapter):
             sampler = ActionSampler(source, compile_strategy(strategy, adapter), False)
-            with create_thread_pool(threads) as thread_pool:
-                collector = EpisodeCollector(sampler, max_steps, seed, thread_pool)
+            with create_thread_pool(config.threads) as thread_pool:
+                collector = EpisodeCollector(sampler, config.max_steps, seed, thread_pool)
                 while collector.totals["episodes"] < episodes:
                     collector.advance(episodes)
                     bar.update(collector.totals["episodes"])
@@ -101,8 +102,7 @@ def play(
 
         batches: list[Episodes] = []
         episode_count = step_count = 0
-        stream = _iterate_batches(env, adapter, strategy, episodes, max_steps, seed, n_jobs)
-        with closing(stream):
+        with closing(_iterate_batches(config, strategy, episodes)) as stream:
             for batch in stream:
                 if not batches:
                     states = batch.vocabulary.states
@@ -126,6 +126,7 @@ def evaluate(
     max_steps: int | None = None,
     threads: int | None = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
 ) -> Estimate:
     """Estimate the mean return of a fixed strategy within the time limit.
@@ -135,7 +136,7 @@ def evaluate(
 
     Parameters
     ----------
-    env, strategy, episodes, seed, max_steps, threads, n_jobs, progress
+    env, strategy, episodes, seed, max_steps, threads, n_jobs, independent_episodes, progress
         As in `play`.
     gamma : float
         Discount factor, from 0 to 1.
@@ -155,11 +156,13 @@ def evaluate(
     ValueError
         If a return is outside `return_range`, or `strategy` does not fit `env`.
     """
-    estimator = _sample_returns(
-        env,
-        {"an episode": as_strategy(strategy)},
-        *(episodes, gamma, seed, confidence, return_range, max_steps, threads, n_jobs, progress),
-    )
+    strategies = {"an episode": as_strategy(strategy)}
+    with open_sampling_config(
+        env, max_steps, seed, threads, n_jobs, independent_episodes
+    ) as config:
+        estimator = _sample_returns(
+            config, strategies, episodes, gamma, confidence, return_range, progress
+        )
     return estimator.estimate_mean(0)
 
 
@@ -175,6 +178,7 @@ def evaluate_many(
     max_steps: int | None = None,
     threads: int | None = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
 ) -> Comparison[Estimate]:
     """Evaluate several strategies on common random numbers.
@@ -189,8 +193,10 @@ def evaluate_many(
     episodes : int
         Number of episodes for each strategy. Through step() without `n_jobs`, each return takes
         8 bytes until the last strategy has finished.
-    env, gamma, seed, confidence, return_range, max_steps, threads, n_jobs, progress
+    gamma, confidence, return_range
         As in `evaluate`.
+    env, seed, max_steps, threads, n_jobs, independent_episodes, progress
+        As in `play`.
 
     Returns
     -------
@@ -214,11 +220,12 @@ def evaluate_many(
             resolved[f"an episode of strategies[{name!r}]"] = as_strategy(strategy)
         except (TypeError, ValueError) as error:
             raise annotate_error(error, f"strategies[{name!r}]") from None
-    estimator = _sample_returns(
-        env,
-        resolved,
-        *(episodes, gamma, seed, confidence, return_range, max_steps, threads, n_jobs, progress),
-    )
+    with open_sampling_config(
+        env, max_steps, seed, threads, n_jobs, independent_episodes
+    ) as config:
+        estimator = _sample_returns(
+            config, resolved, episodes, gamma, confidence, return_range, progress
+        )
     indices = {name: index for index, name in enumerate(strategies)}
     estimates = {name: estimator.estimate_mean(index) for name, index in indices.items()}
     return Comparison(estimates, partial(_estimate_difference, estimator, indices))
@@ -231,36 +238,26 @@ def _estimate_difference(
 
 
 def _sample_returns(
-    env: EnvLike,
+    config: SamplingConfig,
     strategies: dict[str, Strategy],
     episodes: int,
     gamma: float,
-    seed: Seed,
     confidence: float,
     return_range: Range | None,
-    max_steps: int | None,
-    threads: int | None,
-    n_jobs: int | None,
     progress: bool | None,
 ) -> ReturnEstimator:
     """The keys of `strategies` are locations for error messages."""
-    episodes, confidence = check_count("episodes", episodes), check_confidence(confidence)
+    episodes = check_count("episodes", episodes)
+    gamma = check_gamma(gamma)
+    confidence = check_confidence(confidence)
     return_range = None if return_range is None else check_return_range(return_range)
-    with open_env(env) as adapter, Progress(episodes, progress) as bar:
-        config = EvaluationConfig(
-            list(strategies.values()),
-            check_gamma(gamma),
-            resolve_max_steps(adapter, max_steps),
-            seed,
-            resolve_thread_count(threads),
-            check_jobs(n_jobs),
-            expected_episodes=episodes,
-            needs_step_totals=False,
-        )
-        with open_evaluator(env, adapter, config, bar.update) as evaluator:
-            while evaluator.totals["episodes"] < episodes:
-                evaluator.advance(episodes)
-            estimator = evaluator.create_estimator(confidence, return_range)
+    with (
+        Progress(episodes, progress) as bar,
+        open_evaluator(config, list(strategies.values()), gamma, episodes, bar.update) as evaluator,
+    ):
+        while evaluator.totals["episodes"] < episodes:
+            evaluator.advance(episodes)
+        estimator = evaluator.create_estimator(confidence, return_range)
     if return_range is not None:
         for index, location in enumerate(strategies):
             for extreme in estimator.get_observed_range(index):
@@ -289,19 +286,16 @@ def _build_episodes(
 
 
 def _iterate_batches(
-    env: EnvLike,
-    adapter: EnvAdapter,
-    strategy: Strategy,
-    episode_count: int,
-    max_steps: int,
-    seed: Seed,
-    n_jobs: int | None,
+    config: SamplingConfig, strategy: Strategy, episode_count: int
 ) -> Generator[Episodes]:
-    if n_jobs is not None:
-        with ParallelCollector(env, adapter, max_steps, seed, n_jobs) as collector:
+    with open_collector(config) as collector:
+        if collector is not None:
             yield from collector.play(strategy, episode_count)
-        return
-    runner, size = create_strategy_runner(adapter, strategy, max_steps, seed, is_frozen=True), 1
+            return
+    runner = create_strategy_runner(
+        config.adapter, strategy, config.max_steps, config.seed, is_frozen=True
+    )
+    size = 1
     while runner.episodes < episode_count:
         start_time = monotonic()
         yield record_episodes(runner, min(size, episode_count - runner.episodes))

@@ -13,17 +13,21 @@ from mcx._core.rng import make_seed_sequence
 from mcx.common.limits import MAX_RUNS
 from mcx.common.progress import Progress
 from mcx.common.types import FloatArray, Seed
-from mcx.common.validation import check_count, check_jobs
+from mcx.common.validation import check_count, check_flag, check_jobs
 from mcx.envs.adapter import EnvLike
 from mcx.learners.base import Learner
+from mcx.policies.strategies import Uniform
 from mcx.runners.backends.parallel import create_joblib_pool, log_serial_fallback
 from mcx.runners.env_factory import EnvFactory, Payload
-from mcx.runners.generators import draw_entropy, make_seed_function
+from mcx.runners.env_seeder import open_seeder
+from mcx.runners.generators import draw_entropy, seed_generators
+from mcx.runners.independence import ReplayCheck
 from mcx.runners.run import Run
 from mcx.runners.training import train
 
 # The arguments of train that these functions set for each run.
-_PER_RUN_ARGUMENTS = ("env", "seed", "n_jobs", "progress")
+_PER_RUN_ARGUMENTS = ("env", "seed", "n_jobs", "independent_episodes", "progress")
+_MAX_REPLAY_STEPS = 200  # in each episode of the replay check
 
 
 def learning_curves(
@@ -35,6 +39,7 @@ def learning_curves(
     runs: int = 100,
     seed: Seed = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
     **arguments: Any,
 ) -> FloatArray:
@@ -56,6 +61,8 @@ def learning_curves(
         The source of the runs' seeds.
     n_jobs : int, optional
         Number of joblib workers, each of which trains whole runs; -1 means one per core.
+    independent_episodes : bool, default False
+        Declares that the workers' copies of `env` need no replay check, as in `train`.
     progress : bool, optional
         Whether to show a progress bar. By default it appears after a second on a terminal.
     **arguments
@@ -81,7 +88,8 @@ def learning_curves(
         raise TypeError(f"at determines {name}, so remove {name}={arguments[name]!r}")
     arguments |= {"learner": learner, "episodes": max(counts), "checkpoints": counts}
     function = partial(_measure_run, arguments, read, counts)
-    return np.array(_run_jobs([function], env, runs, seed, n_jobs, progress), np.float64)
+    results = _run_jobs([function], env, runs, seed, n_jobs, independent_episodes, progress)
+    return np.array(results, np.float64)
 
 
 def train_many[Name: Hashable](
@@ -91,6 +99,7 @@ def train_many[Name: Hashable](
     runs: int = 10,
     seed: Seed = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
     **arguments: Any,
 ) -> dict[Name, list[Run]]:
@@ -102,7 +111,7 @@ def train_many[Name: Hashable](
         Gymnasium id, environment instance or environment factory.
     settings : mapping
         For each name, keyword arguments of `train`, which override `arguments`.
-    runs, seed, n_jobs, progress
+    runs, seed, n_jobs, independent_episodes, progress
         As in `learning_curves`.
     **arguments
         Passed to `train`. Each run gets its own copy of a `learner` or `policy`.
@@ -115,7 +124,7 @@ def train_many[Name: Hashable](
     Raises
     ------
     TypeError
-        If a setting contains `env`, `seed`, `n_jobs` or `progress`.
+        If a setting contains `env`, `seed`, `n_jobs`, `independent_episodes` or `progress`.
     """
     for name, setting in settings.items():
         for key in _PER_RUN_ARGUMENTS:
@@ -125,7 +134,7 @@ def train_many[Name: Hashable](
                     "all settings: pass it to train_many"
                 )
     functions = [partial(_train_copy, {**arguments, **setting}) for setting in settings.values()]
-    results = _run_jobs(functions, env, runs, seed, n_jobs, progress)
+    results = _run_jobs(functions, env, runs, seed, n_jobs, independent_episodes, progress)
     groups = (results[index :: len(settings)] for index in range(len(settings)))
     return dict(zip(settings, groups, strict=True))
 
@@ -162,16 +171,19 @@ def _run_jobs[Result](
     runs: int,
     seed: Seed,
     n_jobs: int | None,
+    independent_episodes: bool,
     progress: bool | None,
 ) -> list[Result]:
     """Call each function with each of `runs` seeds. The results are ordered by seed first."""
     seeds = make_seed_sequence(seed).spawn(check_count("runs", runs, maximum=MAX_RUNS))
+    n_jobs = check_jobs(n_jobs)
+    independent_episodes = check_flag("independent_episodes", independent_episodes)
     payloads = list(map(Payload, functions))
     jobs = [(payload, run_seed) for run_seed in seeds for payload in payloads]
     results: list[Result] = []
     with (
         Progress(len(jobs), progress, "runs") as bar,
-        closing(_iterate_results(jobs, env, check_jobs(n_jobs))) as finished,
+        closing(_iterate_results(jobs, env, n_jobs, independent_episodes)) as finished,
     ):
         for result in finished:
             results.append(result)
@@ -183,32 +195,28 @@ def _iterate_results[Result](
     jobs: list[tuple[Payload[partial[Result]], np.random.SeedSequence]],
     env: EnvLike,
     n_jobs: int | None,
+    independent_episodes: bool,
 ) -> Generator[Result]:
-    if n_jobs is None:
-        yield from (function.value(env, seed=seed) for function, seed in jobs)
-        return
-    factory = EnvFactory(env)
-    with create_joblib_pool(n_jobs) as pool:
-        error, has_logged = factory.find_pickling_error(), False
-        tasks = (delayed(_run_in_worker)(factory, *job) for job in jobs)
-        results = [error] * len(jobs) if error else pool(tasks)
-        for result, (function, seed) in zip(results, jobs, strict=True):
-            if isinstance(result, str) and not has_logged:
-                log_serial_fallback(n_jobs, result)
-                has_logged = True
-            yield function.value(env, seed=seed) if isinstance(result, str) else result.value
+    if n_jobs is not None:
+        factory = EnvFactory(env)
+        with create_joblib_pool(n_jobs) as pool:
+            check = ReplayCheck(factory, Payload([Uniform()]), _MAX_REPLAY_STEPS, 0)
+            reason = factory.find_copy_difference()
+            if not (reason or independent_episodes or (reason := check.record())):
+                (reason,) = pool([delayed(check.find_serial_fallback_reason)()])
+            if reason is None:
+                tasks = (delayed(_run_in_worker)(factory, *job) for job in jobs)
+                yield from (result.value for result in pool(tasks))
+                return
+        log_serial_fallback(n_jobs, reason)
+    yield from (function.value(env, seed=seed) for function, seed in jobs)
 
 
 def _run_in_worker[Result](
     factory: EnvFactory, function: Payload[partial[Result]], seed: np.random.SeedSequence
-) -> Payload[Result] | str:
-    """Return the result of a job, or the reason why it must run in the calling process."""
-    if reason := factory.find_lost_edit():
-        return reason
+) -> Payload[Result]:
     run_job = function.value  # before seeding, since loading may reset the globals of a class
     factory_entropy, env_entropy = map(draw_entropy, make_seed_sequence(seed).spawn(2))
-    with factory.control_generators() as factory_generators:
-        make_seed_function(factory_generators)(factory_entropy)
-        with factory.open() as env, factory.control_generators(env) as generators:
-            make_seed_function(generators)(env_entropy)
-            return Payload(run_job(env, seed=seed, threads=1))
+    with open_seeder(factory.open(), factory_entropy, True) as seeder:
+        seed_generators(seeder.generators, env_entropy)
+        return Payload(run_job(seeder.adapter.env, seed=seed, threads=1))

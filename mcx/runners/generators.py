@@ -1,13 +1,11 @@
-"""In-place seeding of the random generators that an environment draws from.
+"""Seeding and restoring random generators in place, the two global ones included."""
 
-``reset(seed=)`` reaches only `np_random`, and often discards state such as a shoe of cards.
-"""
-
-import hashlib
 import random
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,81 +13,94 @@ from mcx._core.engine import reseed_stream
 from mcx._core.rng import RandomStream, make_seed_sequence
 from mcx.common.types import Seed
 
-type AnyGenerator = np.random.BitGenerator | np.random.RandomState | random.Random | RandomStream
-type Generators = dict[str, AnyGenerator]  # by access path
-type SeedFunction = Callable[[int], None]  # takes 128 random bits
-
-# The instances behind the functions of the two modules.
-GLOBAL_GENERATORS: Generators = {
-    "random": random.random.__self__,  # type: ignore[attr-defined]
-    "numpy.random": np.random.random.__self__,  # type: ignore[attr-defined]
-}
+_ENTROPY_MASK = 2**128 - 1
+_STREAM_OFFSET = 0x9E3779B97F4A7C15F39CC0605CEDC835  # 2**128 divided by the golden ratio
+_global_generator_lock = threading.RLock()
 
 
-def is_generator(value: object) -> bool:
-    """Return whether `value` can be seeded. A numpy Generator is seeded by its bit generator."""
-    if isinstance(value, np.random.RandomState):
-        return isinstance(value._bit_generator, np.random.MT19937)
-    return isinstance(value, np.random.BitGenerator | random.Random | RandomStream)
+class GeneratorHandle(NamedTuple):
+    """One interface to each type of generator. `seed` takes 128 random bits."""
+
+    generator: object
+    seed: Callable[[int], object]
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]
+
+
+def create_handle(value: Any) -> GeneratorHandle | None:
+    """Return None unless `value` holds a generator's state, which a numpy Generator does not."""
+    if isinstance(value, np.random.BitGenerator):
+        set_state = partial(setattr, value, "state")
+        return GeneratorHandle(value, _make_bit_seeder(value), lambda: value.state, set_state)
+    if isinstance(value, RandomStream):
+        return GeneratorHandle(
+            value,
+            lambda entropy: reseed_stream(value, entropy >> 64),
+            lambda: value.__reduce__()[2],
+            value.__setstate__,  # type: ignore[attr-defined]
+        )
+    if isinstance(value, random.SystemRandom):
+        return None
+    if value is random or isinstance(value, random.Random):
+        return GeneratorHandle(value, value.seed, value.getstate, value.setstate)
+    if value is np.random or _is_mersenne_twister(value):
+        return GeneratorHandle(
+            value,
+            lambda entropy: value.seed(entropy >> 96),
+            partial(value.get_state, legacy=False),
+            value.set_state,
+        )
+    return None
 
 
 def draw_entropy(seed: Seed) -> int:
-    """Return the 128 bits that a `SeedFunction` takes."""
+    """Return the 128 bits that `seed_generators` takes."""
     return int.from_bytes(make_seed_sequence(seed).generate_state(4).astype("<u4").tobytes())
 
 
-def make_seed_function(generators: Generators) -> SeedFunction:
-    """Return a function that seeds all of `generators`, each with a stream that its key selects."""
-    salted_functions = [
-        (_make_seed_method(generator), int.from_bytes(hashlib.sha256(key.encode()).digest()[:16]))
-        for key, generator in generators.items()
-    ]
-
-    def seed_generators(entropy: int) -> None:
-        for seed, salt in salted_functions:
-            seed(entropy ^ salt)
-
-    return seed_generators
-
-
-def get_generator_state(generator: AnyGenerator) -> Any:
-    """Return a copy of the state of `generator`."""
-    if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
-    if isinstance(generator, RandomStream):
-        return generator.__reduce__()[2]
-    return generator.getstate() if isinstance(generator, random.Random) else generator.state
+def seed_generators(handles: Iterable[GeneratorHandle], entropy: int) -> None:
+    """Seed each generator with a stream that depends on `entropy` and on its index."""
+    for handle in handles:
+        entropy = (entropy + _STREAM_OFFSET) & _ENTROPY_MASK
+        handle.seed(entropy)
 
 
 @contextmanager
-def preserve_generators(generators: Iterable[AnyGenerator]) -> Iterator[None]:
-    """Restore the state of `generators` on exit."""
-    states: list[tuple[Any, Any]] = [
-        (generator, get_generator_state(generator)) for generator in generators
-    ]
+def control_generators(handles: Iterable[GeneratorHandle] = ()) -> Iterator[list[GeneratorHandle]]:
+    """Yield `handles` and those of `random` and `numpy.random`, and restore them all on exit.
+
+    One thread at a time controls the global generators. Another thread gets `handles` alone and
+    restores nothing, because that would make the first repeat its draws.
+    """
+    if not _global_generator_lock.acquire(blocking=False):
+        yield list(handles)
+        return
     try:
-        yield
+        handles = [*handles, *filter(None, map(create_handle, (random, np.random)))]
+        states = [handle.get_state() for handle in handles]
+        try:
+            yield handles
+        finally:
+            for handle, state in zip(handles, states, strict=True):
+                handle.set_state(state)
     finally:
-        for generator, state in states:
-            if isinstance(generator, random.Random):
-                generator.setstate(state)
-            else:
-                generator.__setstate__(state)
+        _global_generator_lock.release()
 
 
-def _make_seed_method(generator: Any) -> SeedFunction:
-    if isinstance(generator, random.Random):
-        return generator.seed
-    if isinstance(generator, np.random.RandomState):
-        return lambda entropy: generator.seed(entropy & 0xFFFF_FFFF)
-    if isinstance(generator, RandomStream):
-        return lambda entropy: reseed_stream(generator, entropy >> 64)
-    state = type(generator)(0).state
+def _is_mersenne_twister(value: object) -> bool:
+    """Return whether `value` is a RandomState whose method `seed` works."""
+    if not isinstance(value, np.random.RandomState):
+        return False
+    return bool(value.get_state(legacy=False)["bit_generator"] == "MT19937")
+
+
+def _make_bit_seeder(generator: Any) -> Callable[[int], None]:
+    if not isinstance(generator, np.random.PCG64):
+        return lambda entropy: setattr(generator, "state", type(generator)(entropy).state)
+    state: Any = np.random.PCG64(0).state
 
     def seed_pcg64(entropy: int) -> None:
         state["state"]["state"] = entropy  # any value is valid, so the costly hashing is skipped
         generator.state = state
 
-    if isinstance(generator, np.random.PCG64):
-        return seed_pcg64
-    return lambda entropy: setattr(generator, "state", type(generator)(entropy).state)
+    return seed_pcg64

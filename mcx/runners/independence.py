@@ -1,77 +1,97 @@
-"""The test whether separate copies of an environment sample the same episodes as a single one."""
+"""The replay that checks whether workers' copies of an environment behave like the caller's."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from itertools import count, islice
+from time import perf_counter
 from typing import Any
 
-from mcx.envs.adapter import Env, resolve_env
+import numpy as np
+
 from mcx.policies.strategies import Strategy
 from mcx.runners.backends.sequential import create_strategy_runner
-from mcx.runners.env_factory import EnvFactory
-from mcx.runners.env_state import find_difference, inspect_state
-from mcx.runners.generators import draw_entropy, make_seed_function
+from mcx.runners.env_factory import EnvFactory, Payload
+from mcx.runners.env_seeder import EnvSeeder, open_seeder
+from mcx.runners.generators import draw_entropy, seed_generators
+lazy from mcx.runners.env_state import find_difference, inspect_state
 
-OVERRIDE_KEY = "independent_episodes"  # of Env.metadata
+# The caller records episodes until it has reached both minimums, or the maximum.
+MIN_REPLAY_SECONDS = 0.01
+MIN_REPLAY_STEPS = 16
+MAX_REPLAY_EPISODES = 256
 
 
-def find_parallel_obstacle(
-    factory: EnvFactory, strategy: Strategy, max_steps: int, episode_count: int
-) -> str | None:
-    """Return why copies from `factory` might not sample what one environment would, or None.
+@dataclass
+class ReplayCheck:
+    """The caller calls `record`, and a worker then `find_serial_fallback_reason`.
 
-    One episode is sampled twice from equal generator states, with `episode_count` others in
-    between. Any difference in its steps, or in the state after it, depends on earlier episodes or
-    on a generator that cannot be seeded.
+    If `prior_episode_count` is positive, a copy must also give the recorded episodes after that
+    many others. If it is 0, each run has its own copy, which may carry state between episodes.
     """
-    with factory.open() as env, factory.open() as other_env:
-        if env.metadata.get(OVERRIDE_KEY):
-            return factory.find_lost_edit()
-        if reason := factory.find_lost_edit():
-            return reason
-        if path := find_difference(inspect_state(env).digests, inspect_state(other_env).digests):
-            reason = f"two calls of the factory differ in {path}"
+
+    factory: EnvFactory
+    strategies: Payload[list[Strategy]]
+    max_steps: int
+    prior_episode_count: int
+    episodes: list[Any] = field(default_factory=list)
+
+    def record(self) -> str | None:
+        """Sample the episodes that the worker must reproduce. Return why that failed, or None."""
+        try:
+            with self._open_seeder(0) as seeder:
+                deadline = perf_counter() + MIN_REPLAY_SECONDS
+                step_count = 0
+                for episode in self._iterate_episodes(seeder, 0):
+                    self.episodes.append(episode)
+                    step_count += len(episode[0])
+                    if len(self.episodes) >= len(self.strategies.value) and (
+                        len(self.episodes) >= MAX_REPLAY_EPISODES
+                        or (step_count >= MIN_REPLAY_STEPS and perf_counter() > deadline)
+                    ):
+                        break
+        except Exception as error:  # the run itself may stop sooner, or take other actions
+            return f"the replay check raised {error!r}"
+        return None
+
+    def find_serial_fallback_reason(self) -> str | None:
+        """Return how two copies differ from each other or from the recording, or None."""
+        try:
+            first_episodes, first_state = self._replay(0)
+            second_episodes, second_state = self._replay(self.prior_episode_count)
+        except Exception as error:  # for example, because the prior episodes exhausted its data
+            return f"the replay check raised {error!r}"
+        if name := find_difference(first_state, second_state):
+            reason = f"{name} differs between copies of env, or depends on earlier episodes"
+        elif first_episodes != second_episodes:
+            reason = "env has state or a random generator that its seed does not control"
+        elif first_episodes != self.episodes:
+            reason = "a worker's copy of env gives other episodes than the caller's"
         else:
-            reason = _find_carry_over(factory, env, strategy, max_steps, episode_count)
-    return reason and (
-        f"{reason}; if that cannot affect the episodes, set env.metadata[{OVERRIDE_KEY!r}] = True"
-    )
+            return None
+        return f"{reason}; if that cannot affect the results, pass independent_episodes=True"
 
+    def _replay(self, prior_count: int) -> tuple[list[Any], Any]:
+        # Another seed reveals whatever only the constructor or the first reset() draws.
+        with self._open_seeder(prior_count) as seeder:
+            for _ in islice(self._iterate_episodes(seeder, 1), prior_count):
+                pass
+            episodes = list(islice(self._iterate_episodes(seeder, 0), len(self.episodes)))
+            return episodes, inspect_state(seeder.adapter.env)
 
-def requires_reset_seed(env: Env, seed: int) -> bool:
-    """Reset `env` with `seed`, and return whether each episode should be seeded through reset().
+    def _open_seeder(self, seed: int) -> AbstractContextManager[EnvSeeder]:
+        self.strategies.value  # noqa: B018  (loading it may reset the globals of a class)
+        return open_seeder(self.factory.open(), draw_entropy(seed), False)
 
-    That is needed if an unseeded reset creates new generators, as ``default_rng(seed)`` does. It
-    is safe if the episodes are declared independent, and then reaches hidden generators too.
-    """
-    env.reset(seed=seed)
-    if env.metadata.get(OVERRIDE_KEY):
-        return True
-    before = inspect_state(env).generators
-    env.reset()
-    after = inspect_state(env).generators
-    return any(after.get(path) is not generator for path, generator in before.items())
-
-
-def _find_carry_over(
-    factory: EnvFactory, env: Env, strategy: Strategy, max_steps: int, episode_count: int
-) -> str | None:
-    adapter = resolve_env(env)
-
-    def replay_episode(skipped_count: int) -> tuple[Any, dict[str, int | str]]:
-        runner = create_strategy_runner(adapter, strategy, max_steps, 1)
-        runner.reset_seed = None
-        for _ in range(skipped_count):
-            runner.play_episode()
-        with factory.control_generators(env) as generators:
-            make_seed_function(generators)(draw_entropy(0))
-            runner = create_strategy_runner(adapter, strategy, max_steps, 0)
-            runner.reset_seed = 0 if needs_reset_seed else None
-            return runner.play_episode(), inspect_state(env).digests
-
-    with factory.control_generators(env):
-        needs_reset_seed = requires_reset_seed(env, 0)
-        episode, digests = replay_episode(0)
-        later_episode, later_digests = replay_episode(episode_count)
-    if path := find_difference(digests, later_digests):
-        return f"{path} is carried from one episode to the next"
-    if episode != later_episode:
-        return "env has state or a random generator that mcx cannot reach"
-    return None
+    def _iterate_episodes(self, seeder: EnvSeeder, seed: int) -> Iterator[Any]:
+        """Yield episodes of each strategy in turn, on random numbers from `seed` alone."""
+        seed_generators(seeder.generators, draw_entropy(seed))
+        seeder.adapter.env.np_random = np.random.default_rng(seed)  # which also fixes spawn()
+        runners = [
+            create_strategy_runner(seeder.adapter, strategy, self.max_steps, seed, is_frozen=True)
+            for strategy in self.strategies.value
+        ]
+        for index in count():
+            runner = runners[index % len(runners)]
+            runner.reset_seed = index if seeder.seeds_reset else None
+            yield runner.play_episode()

@@ -17,7 +17,7 @@ from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
 from mcx.mdp.regret_bound import meets_tolerance
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import as_strategy
-from mcx.runners.backends.evaluators import EvaluationConfig, Evaluator, open_evaluator
+from mcx.runners.backends.evaluators import Evaluator, open_evaluator
 from mcx.runners.backends.stepped_training import InterpretedBackend
 from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.training_config import (
@@ -174,19 +174,12 @@ class PlannedTraining:
         self.is_policy_final = True
 
     def _evaluate(self, policy: Policy, end: Budget, min_episodes: int) -> ReturnEstimator | None:
-        config, estimators = self.config, []
-        evaluation_config = EvaluationConfig(
-            strategies=[as_strategy(policy)],
-            gamma=self.objective.gamma,
-            max_steps=config.max_steps,
-            seed=self.seeds.spawn(1)[0],
-            threads=config.threads,
-            n_jobs=config.n_jobs,
-        )
+        config, estimators = self._reseed(self.config), []
+        gamma = self.objective.gamma
 
         @contextmanager
         def open_backend(checkpoints: Checkpoints) -> Iterator[EvaluationBackend]:
-            with open_evaluator(config.env, config.adapter, evaluation_config) as evaluator:
+            with open_evaluator(config, [as_strategy(policy)], gamma) as evaluator:
                 yield (backend := EvaluationBackend(evaluator, checkpoints))
                 if backend.totals.episodes >= min_episodes:
                     estimators.append(evaluator.create_estimator(EVALUATION_CONFIDENCE, None))

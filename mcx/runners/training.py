@@ -6,17 +6,17 @@ from numbers import Real
 
 from mcx._core.envs import TransitionSource
 from mcx.common.types import Seed
-from mcx.common.validation import check_count, check_flag, check_gamma, check_jobs
+from mcx.common.validation import check_count, check_flag, check_gamma
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.mdp.objectives import make_objective
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import EpsilonGreedy, Greedy, Strategy, StrategyLike, as_strategy
-from mcx.runners.backends.native import create_source, resolve_max_steps, resolve_thread_count
-from mcx.runners.env_factory import open_env
+from mcx.runners.backends.native import create_source
 from mcx.runners.planned_training import PlannedTraining, attach_explorer
 from mcx.runners.run import Run
+from mcx.runners.sampling_config import open_sampling_config
 from mcx.runners.training_config import (
     UNLIMITED,
     Budget,
@@ -45,6 +45,7 @@ def train(
     seed: Seed = None,
     threads: int | None = None,
     n_jobs: int | None = None,
+    independent_episodes: bool = False,
     progress: bool | None = None,
     callback: Callable[[Run], object] | None = None,
     checkpoints: Iterable[int] | None = None,
@@ -90,6 +91,8 @@ def train(
         Threads of the native engine. By default one per core.
     n_jobs : int, optional
         The number of joblib workers that call step(), or -1 for one per core.
+    independent_episodes : bool, default False
+        Declares that no episode depends on an earlier one, so that `n_jobs` needs no replay check.
     progress : bool, optional
         Whether to show a progress bar. By default, after one second in a terminal or notebook.
     callback : callable, optional
@@ -121,7 +124,10 @@ def train(
     if callable(epsilon) and min(budget) == UNLIMITED:
         raise ValueError(f"the schedule epsilon={epsilon!r} needs episodes or total_steps")
 
-    with open_env(env) as adapter:
+    with open_sampling_config(
+        env, max_steps, seed, threads, n_jobs, independent_episodes
+    ) as sampling:
+        adapter = sampling.adapter
         policy = _resolve_policy(policy, adapter)
         source = _create_validated_source(adapter, learner, exploring_starts)
         strategy, epsilon = _resolve_behaviour(learner, policy, behaviour, epsilon)
@@ -134,18 +140,13 @@ def train(
             )
             epsilon = 0.0 if is_greedy or strategy else type(learner).default_exploration
         config = TrainingConfig(
-            env=env,
-            adapter=adapter,
+            **vars(sampling),
             learner=learner,
             policy=policy,
             behaviour=strategy,
             epsilons=sample_schedule(epsilon, budget),
             exploring_starts=exploring_starts,
             improve_every=improve_every,
-            max_steps=resolve_max_steps(adapter, max_steps),
-            seed=seed,
-            threads=resolve_thread_count(threads),
-            n_jobs=check_jobs(n_jobs),
         )
         if learner.target_strategy is not None and strategy is None and 0 in config.epsilons:
             raise ValueError(f"epsilon must stay above 0 to cover the target, got {epsilon!r}")

@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 
 from mcx._core.planning import Explorer
 from mcx._core.training import get_schedule_index
-from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_fraction
-from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import Strategy
+from mcx.runners.sampling_config import SamplingConfig
 
 type Epsilon = float | Callable[[float], float]
 type Checkpoints = NDArray[np.int64]  # rows of (episodes, steps); one passes when either is reached
@@ -50,21 +49,15 @@ class Budget(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TrainingConfig:
+class TrainingConfig(SamplingConfig):
     """What one phase of a run samples, and what it learns into."""
 
-    env: EnvLike
-    adapter: EnvAdapter
     learner: Learner
     policy: Policy
     behaviour: Strategy | None  # None: the explorer if it directs play, else epsilon-greedy
     epsilons: list[float]  # evenly spaced over the phase
     exploring_starts: bool
     improve_every: int | None
-    max_steps: int
-    seed: Seed
-    threads: int
-    n_jobs: int | None
     # The explorer counts every step. If its table is `policy`, that is all the learning.
     explorer: Explorer | None = None
     explorer_directs_play: bool = False

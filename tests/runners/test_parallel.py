@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import product, repeat
 
 import gymnasium
 import numpy as np
@@ -165,7 +165,6 @@ class CreatesGeneratorLazily(OneStep):
 
 
 GENERATOR_ENVS = {
-    "module global": UsesModuleGenerator,
     "script global": make_script_env(),
     "closure": make_closure_env(),
     "slots": partial(Drawing, lambda: Slotted(random.Random(0)), lambda x: x.generator.random()),
@@ -242,10 +241,19 @@ def make_edited_env():
     return env
 
 
+class DrawsLayoutOnce(OneStep):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        vars(self).setdefault("payout", self.np_random.random())
+        return 0, {}
+
+
 SERIAL_ENVS = {
     "shoe": lambda: gymnasium.Wrapper(mcx.envs.Blackjack(decks=6, count="deal")),
     "counter": lambda: Curriculum,
     "iterator": lambda: partial(Drawing, lambda: iter(range(1000)), next),
+    "deck": lambda: Deck,
+    "layout of the first reset": lambda: DrawsLayoutOnce,
     "edit": make_edited_env,
     "lock": lambda: Drawing(threading.Lock, lambda lock: 3.0),
 }
@@ -262,17 +270,181 @@ def test_factory_with_a_random_layout_is_called_for_one_layout():
     assert len(set(play_rewards(partial(Drawing, lambda: os.urandom(4), hash), n_jobs=1))) == 1
 
 
+class CountsInItsClass(OneStep):
+    episode_count = 0
+
+    def get_reward(self):
+        CountsInItsClass.episode_count += 1
+        return 0
+
+
+def test_a_counter_in_an_importable_class_is_found(caplog):
+    play_rewards(CountsInItsClass, n_jobs=1)
+    assert "env.episode_count" in caplog.text
+
+
 def test_edits_of_an_importable_class_are_not_lost(monkeypatch, caplog):
     monkeypatch.setattr(OneStep, "payout", 5.0)
     runs = mcx.train_many(OneStep, {"only": {}}, runs=2, episodes=3, n_jobs=2)["only"]
     assert [run.policy.value(0, 0) for run in runs] == [5, 5]
-    assert set(play_rewards(OneStep, n_jobs=2)) == {5} and "payout" in caplog.text
+    assert set(play_rewards(OneStep, n_jobs=2)) == {5} and "than the caller's" in caplog.text
 
 
-def test_metadata_declares_that_a_counter_is_harmless(caplog):
-    env = Curriculum()
-    env.metadata = {"independent_episodes": True}
-    assert not any(play_rewards(env, n_jobs=1)) and not caplog.records
+def test_independent_episodes_declares_that_a_counter_is_harmless(caplog):
+    assert not any(play_rewards(Curriculum(), n_jobs=1, independent_episodes=True))
+    assert not caplog.records
+
+
+@each_call
+def test_every_runner_takes_independent_episodes(call, caplog):
+    class Numbered(make_walk_class()):
+        def __init__(self):
+            self.serial_number = os.urandom(8)
+
+    call(Numbered, seed=0, n_jobs=1, independent_episodes=True)
+    assert not caplog.records
+    call(Numbered, seed=0, n_jobs=1)
+    assert "env.serial_number" in caplog.text and "independent_episodes=True" in caplog.text
+    with pytest.raises(TypeError, match="independent_episodes must be True or False, not 'yes'"):
+        call(Numbered, independent_episodes="yes")
+
+
+class Deck(OneStep):
+    """Deals the rewards 0 to 9 in order. A seed restarts the deck."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.index = -1
+        return super().reset(seed=seed)
+
+    def get_reward(self):
+        self.index = (self.index + 1) % 10
+        return self.index
+
+
+@pytest.mark.parametrize("n_jobs", [None, 1])
+def test_the_shared_metadata_has_no_effect(n_jobs, monkeypatch):
+    monkeypatch.setitem(gymnasium.Env.metadata, "independent_episodes", True)
+    strategies = {"a": mcx.Uniform(), "b": mcx.Uniform()}
+    result = mcx.evaluate_many(Deck(), strategies, episodes=1000, seed=0, n_jobs=n_jobs)
+    assert (result["a"].value, result["b"].value) == pytest.approx((4.5, 4.5))
+
+
+class HidesGenerator(OneStep):
+    """Keeps its generator where pickling cannot find it, as a C extension does."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.draws = (rng.random() for rng in repeat(random.Random(seed)))
+        return 0, {}
+
+    def get_reward(self):
+        return next(self.draws)
+
+
+def test_independent_episodes_seeds_a_hidden_generator_through_reset(caplog):
+    rewards = play_rewards(HidesGenerator, n_jobs=2, independent_episodes=True)
+    assert len(set(rewards)) == 60 and not caplog.records
+    assert rewards == play_rewards(HidesGenerator, n_jobs=1, independent_episodes=True)
+
+
+class SpawnsGenerator(OneStep):
+    def get_reward(self):
+        return self.np_random.spawn(1)[0].random()
+
+
+def test_workers_do_not_replay_spawned_generators(caplog):
+    rewards = play_rewards(SpawnsGenerator, 400, n_jobs=2)
+    assert len(set(rewards)) == 400 and rewards == play_rewards(SpawnsGenerator, 400, n_jobs=1)
+    estimate = mcx.evaluate(SpawnsGenerator, mcx.Uniform(), episodes=3200, seed=0, n_jobs=2)
+    assert estimate.value == pytest.approx(0.5, abs=4 / (12 * 3200) ** 0.5)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("statement", "expression"),
+    [("lazy from generator_module import rng", "rng"), ("lazy import numpy", "numpy.random")],
+)
+def test_a_generator_behind_a_lazy_import_follows_the_seed(
+    statement, expression, tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "generator_module.py").write_text("import random\nrng = random.Random(0)")
+    monkeypatch.syspath_prepend(tmp_path)
+    namespace = {"__name__": "__main__", "OneStep": OneStep}
+    exec(
+        f"{statement}\nclass Script(OneStep):\n    get_reward = lambda self: {expression}.random()",
+        namespace,
+    )
+    first, second = (play_rewards(namespace["Script"], n_jobs=2) for _ in range(2))
+    assert len(set(first)) == 60 and first == second and not caplog.records
+
+
+def test_a_generator_in_an_importable_module_is_sampled_serially(caplog):
+    assert len(set(play_rewards(UsesModuleGenerator, n_jobs=2))) == 60
+    first_rewards = mcx.learning_curves(
+        *(UsesModuleGenerator, mcx.MonteCarlo(), lambda run: run.policy.value(0, 0)),
+        at=[1],
+        runs=5,
+        n_jobs=2,
+    )
+    assert len(set(first_rewards.ravel())) == 5
+    assert caplog.text.count("a random generator that its seed does not control") == 2
+
+
+class UsesGlobalGenerators(OneStep):
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, has_random_offset):
+        self.offset = np.random.random() + random.random() if has_random_offset else 0
+
+    def step(self, action):
+        reward = self.offset + np.random.normal() + random.random()
+        return 0, reward, np.random.random() < 0.5, False, {}
+
+
+@pytest.fixture(params=[np.random.MT19937, np.random.PCG64])
+def global_bit_generator(request):
+    original = np.random.get_bit_generator()
+    np.random.set_bit_generator(request.param())
+    yield
+    np.random.set_bit_generator(original)
+
+
+@pytest.mark.usefixtures("global_bit_generator")
+@pytest.mark.parametrize("n_jobs", [None, 1])
+@pytest.mark.parametrize(
+    "env",
+    [UsesGlobalGenerators(False), partial(UsesGlobalGenerators, True)],
+    ids=["steps", "constructor"],
+)
+@each_call
+def test_global_generators_follow_the_seed_and_are_restored(call, env, n_jobs):
+    def draw_around(seed, caller_seed):
+        random.seed(caller_seed)
+        np.random.seed(caller_seed)
+        np.random.normal()  # leaves a second deviate in the state
+        result = None if seed is None else call(env, seed=seed, n_jobs=n_jobs)
+        return result, [random.random(), *np.random.normal(size=2)]
+
+    result, draws = draw_around(0, caller_seed=1)
+    assert draws == draw_around(None, caller_seed=1)[1]
+    assert draw_around(0, caller_seed=2)[0] == result != draw_around(1, caller_seed=1)[0]
+
+
+def test_global_generators_advance_without_a_seed():
+    env = UsesGlobalGenerators(False)
+    first, second = (mcx.evaluate(env, mcx.Uniform([0]), episodes=5).value for _ in range(2))
+    assert first != second
+
+
+@pytest.mark.parametrize("env", ["FrozenLake-v1", mcx.envs.Blackjack, mcx.envs.Blackjack(decks=1)])
+def test_native_runs_do_not_seed_the_global_generators(env):
+    draws = []
+    random.seed(1)
+    mcx.train(
+        env, episodes=9, checkpoints=[9], seed=0, callback=lambda run: draws.append(random.random())
+    )
+    assert draws == [random.Random(1).random()]
 
 
 class ReplacesGenerator(OneStep):
@@ -291,8 +463,9 @@ class ReplacesGenerator(OneStep):
         gymnasium.Wrapper(gymnasium.make("Blackjack-v1")),
         gymnasium.Wrapper(mcx.envs.Blackjack()),
         ReplacesGenerator,
+        Drawing(lambda: {(k * 7 % 11, str(k)) for k in range(40)}, len),
     ],
-    ids=["taxi", "blackjack", "mcx blackjack", "new generator"],
+    ids=["taxi", "blackjack", "mcx blackjack", "new generator", "set"],
 )
 def test_common_environments_run_on_workers(env, caplog):
     assert len(mcx.play(env, mcx.Uniform(), episodes=4, n_jobs=2)) == 4
@@ -391,9 +564,11 @@ def test_the_work_is_done_in_other_processes(call, tmp_path):
 @pytest.mark.parametrize(
     ("name", "backend"), [*product(CALLS, ["threading"]), ("play", "loky"), ("train_many", "loky")]
 )
-def test_an_error_in_a_worker_reaches_the_caller(name, backend):
+@pytest.mark.parametrize("is_independent", [False, True])
+def test_an_error_in_a_worker_reaches_the_caller(name, backend, is_independent):
+    env = make_walk_class(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError), joblib.parallel_config(backend):
-        CALLS[name](make_walk_class(lambda: 1 / 0), seed=0, n_jobs=2)
+        CALLS[name](env, seed=0, n_jobs=2, independent_episodes=is_independent)
 
 
 def make_exiting_class(directory):
@@ -458,12 +633,17 @@ def test_a_dask_cluster_gives_the_same_results(call, cluster, tmp_path):
     assert remote == call(make_walk_class(), seed=0, n_jobs=1)
 
 
-@pytest.mark.parametrize("name", ["module global", "script global", "closure", "numpy global"])
+@pytest.mark.parametrize("name", ["script global", "closure", "numpy global"])
 def test_dask_workers_do_not_replay_a_generator(name, cluster, caplog):
     with joblib.parallel_config("dask"):
         rewards = play_rewards(GENERATOR_ENVS[name], n_jobs=-1)
     assert len(set(rewards)) == 60 and rewards == play_rewards(GENERATOR_ENVS[name], n_jobs=1)
     assert "ignores n_jobs" not in caplog.text
+
+
+def test_dask_workers_do_not_replay_the_generator_of_a_module(cluster):
+    with joblib.parallel_config("dask"):
+        assert len(set(play_rewards(UsesModuleGenerator, n_jobs=-1))) == 60
 
 
 @pytest.mark.parametrize("name", ["shoe", "edit"])

@@ -44,6 +44,7 @@ class CompiledEnv(NativeEnv):
         if self.np_random is not self._seed_generator:
             self._seed_generator = self.np_random
             self._random = RandomStream(self.np_random.integers(2**32, size=4).tolist())
+        if seed is not None or not self._memory:
             self._memory = bytearray(simulator.initial_memory.ljust(simulator.memory_bytes, b"\0"))
         self._state = None
         state = call_reset(simulator.reset, self._memory, self._random)

@@ -2,9 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -19,40 +18,28 @@ from mcx._core.evaluation import (
     ReturnEvaluator,
     compute_mean_square,
 )
-from mcx.common.types import Seed
-from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import compute_return_range
 from mcx.policies.strategies import Strategy
 from mcx.runners.backends.native import compile_strategy, create_source, create_thread_pool
-from mcx.runners.backends.parallel import ParallelCollector
-from mcx.runners.backends.stepped_returns import ReturnBatch, ReturnSampler, sample_block_returns
+from mcx.runners.backends.parallel import ParallelCollector, open_collector
+from mcx.runners.backends.sequential import create_strategy_runner
+from mcx.runners.backends.stepped_returns import (
+    ProgressFunction,
+    ReturnBatch,
+    ignore_progress,
+    sample_block_returns,
+    sample_paired_returns,
+    sample_returns,
+)
 from mcx.runners.return_intervals import Range, ReturnEstimator
 from mcx.runners.return_summary import ReturnSummary
+from mcx.runners.sampling_config import SamplingConfig
 
 # The exact variance of a table may take a tenth as many updates as there were steps. A small table
 # gets more, and also an exact range of returns.
 MAX_SMALL_TABLE_OUTCOMES = 200_000
 SMALL_TABLE_UPDATES = 5_000_000
-
-
-@dataclass(frozen=True)
-class EvaluationConfig:
-    """Validated arguments. `expected_episodes` and `needs_step_totals` affect only the speed."""
-
-    strategies: list[Strategy]
-    gamma: float
-    max_steps: int
-    seed: Seed
-    threads: int
-    n_jobs: int | None
-    expected_episodes: int = 1
-    needs_step_totals: bool = True
-
-    @property
-    def batch_size(self) -> int:
-        """The initial `batch_size` of a ReturnAccumulator, for episodes that may be dependent."""
-        return math.ceil(self.expected_episodes / MAX_BATCH_COUNT)
 
 
 class Evaluator(ABC):
@@ -74,48 +61,61 @@ class Evaluator(ABC):
 
 @contextmanager
 def open_evaluator(
-    env: EnvLike,
-    adapter: EnvAdapter,
-    config: EvaluationConfig,
-    report_progress: Callable[[int], object] = lambda episode_count: None,
+    config: SamplingConfig,
+    strategies: list[Strategy],
+    gamma: float,
+    episode_count: int | None = None,
+    report_progress: ProgressFunction = ignore_progress,
 ) -> Iterator[Evaluator]:
-    """Yield an evaluator. `advance` passes its episode count to `report_progress`."""
-    with ExitStack() as stack:
-        if source := create_source(adapter):
-            thread_pool = stack.enter_context(create_thread_pool(config.threads))
-            yield _NativeEvaluator(adapter, source, config, thread_pool, report_progress)
-            return
-        collector = None
-        if config.n_jobs is not None:
-            collector = ParallelCollector(
-                env, adapter, config.max_steps, config.seed, config.n_jobs
+    """Yield an evaluator, whose `advance` passes its episode count to `report_progress`.
+
+    If the final `episode_count` is given, `totals` need not count the steps or the reward.
+    """
+    batch_size = math.ceil((episode_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
+    if source := create_source(config.adapter):
+        with create_thread_pool(config.threads) as thread_pool:
+            yield _NativeEvaluator(
+                config,
+                strategies,
+                gamma,
+                source,
+                thread_pool,
+                batch_size,
+                episode_count is None,
+                report_progress,
             )
-            stack.enter_context(collector)
-        yield _SteppedEvaluator(adapter, collector, config, report_progress)
+    else:
+        with open_collector(config) as collector:
+            yield _SteppedEvaluator(
+                config, strategies, gamma, collector, batch_size, report_progress
+            )
 
 
 class _NativeEvaluator(Evaluator):
     def __init__(
         self,
-        adapter: EnvAdapter,
+        config: SamplingConfig,
+        strategies: list[Strategy],
+        gamma: float,
         source: TransitionSource,
-        config: EvaluationConfig,
         thread_pool: ThreadPool | None,
-        report_progress: Callable[[int], object],
+        batch_size: int,
+        needs_step_totals: bool,
+        report_progress: ProgressFunction,
     ) -> None:
+        adapter = config.adapter
         self.report_progress = report_progress
         self.config, self.model = config, None if adapter.simulator else adapter.model
+        self.gamma = gamma
         # With a source of its own, a strategy is asked only about the states that it visits.
-        sources = [source, *(create_source(adapter) or source for _ in config.strategies[1:])]
+        sources = [source, *(create_source(adapter) or source for _ in strategies[1:])]
         self.samplers = sampler, *other_samplers = [
             ActionSampler(own_source, compile_strategy(strategy, adapter), False)
-            for own_source, strategy in zip(sources, config.strategies, strict=True)
+            for own_source, strategy in zip(sources, strategies, strict=True)
         ]
-        sampler.returns_only = config.gamma == 1 and not config.needs_step_totals
-        batch_size = (
-            config.batch_size if adapter.simulator and adapter.simulator.memory_bytes else 0
-        )
-        arguments = sampler, config.max_steps, config.seed, thread_pool, config.gamma, batch_size
+        sampler.returns_only = gamma == 1 and not needs_step_totals
+        batch_size *= bool(adapter.simulator and adapter.simulator.memory_bytes)
+        arguments = sampler, config.max_steps, config.seed, thread_pool, gamma, batch_size
         self.scheduler = (
             PairedEvaluator(*arguments, other_samplers)
             if other_samplers
@@ -138,7 +138,7 @@ class _NativeEvaluator(Evaluator):
         return estimator
 
     def _add_table_bounds(self, estimator: ReturnEstimator, model: FiniteMDP) -> None:
-        gamma, max_steps = self.config.gamma, self.config.max_steps
+        gamma, max_steps = self.gamma, self.config.max_steps
         low, high = float(model.reward.min(initial=0)), float(model.reward.max(initial=0))
         estimator.reward_range = low, high
         max_updates = int(self.totals["steps"]) // 10
@@ -159,17 +159,21 @@ class _NativeEvaluator(Evaluator):
 class _SteppedEvaluator(Evaluator):
     def __init__(
         self,
-        adapter: EnvAdapter,
+        config: SamplingConfig,
+        strategies: list[Strategy],
+        gamma: float,
         collector: ParallelCollector | None,
-        config: EvaluationConfig,
-        report_progress: Callable[[int], object],
+        batch_size: int,
+        report_progress: ProgressFunction,
     ) -> None:
-        self.adapter, self.collector, self.config = adapter, collector, config
-        self.sampler = ReturnSampler(
-            config.strategies, config.gamma, config.max_steps, config.seed, report_progress
+        self.config, self.strategies, self.gamma = config, strategies, gamma
+        self.collector = collector
+        self.report_progress = report_progress
+        self.runner = create_strategy_runner(
+            config.adapter, strategies[0], config.max_steps, config.seed, is_frozen=True
         )
-        self.accumulator = ReturnAccumulator(len(config.strategies), config.batch_size)
-        self.batches: Iterator[ReturnBatch] = iter(())
+        self.accumulator = ReturnAccumulator(len(strategies), batch_size)
+        self.batches: Iterator[tuple[ReturnBatch, ...]] = iter(())  # one for each strategy
         self.step_totals = np.zeros(3)
 
     @property
@@ -181,25 +185,28 @@ class _SteppedEvaluator(Evaluator):
     def advance(self, episode_count: int) -> None:
         if episode_count <= self.accumulator.episode_count:
             return
-        if (batch := next(self.batches, None)) is None:
+        if (batches := next(self.batches, None)) is None:
             self.batches = self._start_round(episode_count - self.accumulator.episode_count)
-            batch = next(self.batches)
+            batches = next(self.batches)
+        returns, totals, first_states = zip(*batches, strict=True)
         if not self.accumulator.episode_count:
-            for strategy, states in zip(self.config.strategies, batch.first_states, strict=True):
-                strategy.validate_labels(states, self.adapter.actions, is_sample=True)
-        self.accumulator.add_returns(batch.returns, batch.totals[:, 1].astype(np.int64))
-        self.step_totals += batch.totals[0]
+            for strategy, states in zip(self.strategies, first_states, strict=True):
+                strategy.validate_labels(states, self.config.adapter.actions, is_sample=True)
+        self.accumulator.add_returns(np.array(returns), [int(row[1]) for row in totals])
+        self.step_totals += totals[0]
         if self.collector is not None and self.collector.is_parallel:
-            self.sampler.report_progress(self.accumulator.episode_count)
+            self.report_progress(self.accumulator.episode_count)
 
     def create_estimator(self, confidence: float, return_range: Range | None) -> ReturnEstimator:
         summary = ReturnSummary.from_accumulators([self.accumulator])
         return ReturnEstimator(summary, confidence, return_range)
 
-    def _start_round(self, episode_count: int) -> Iterator[ReturnBatch]:
+    def _start_round(self, episode_count: int) -> Iterator[tuple[ReturnBatch, ...]]:
         if self.collector is not None:
-            function = partial(sample_block_returns, self.config.gamma)
-            strategies = self.config.strategies
-            if batches := self.collector.map_blocks(function, strategies, episode_count):
+            function = partial(sample_block_returns, self.gamma)
+            if batches := self.collector.map_blocks(function, self.strategies, episode_count):
                 return batches
-        return self.sampler.sample(self.adapter, episode_count)
+        arguments = self.gamma, episode_count, self.report_progress
+        if len(self.strategies) > 1:
+            return sample_paired_returns(self.config, self.strategies, *arguments)
+        return zip(sample_returns(self.runner, *arguments), strict=True)

@@ -45,21 +45,21 @@ def record_episodes(runner: EnvRunner, episode_count: int) -> Episodes:
     return pack_episodes(runner.actions, [runner.play_episode() for _ in range(episode_count)])
 
 
-def pack_episodes(all_actions: Labels, played: list[tuple[Any, Any, list[bytes]]]) -> Episodes:
+def pack_episodes(all_actions: Labels, records: list[tuple[Any, Any, list[bytes]]]) -> Episodes:
     """Convert results of `EnvRunner.play_episode`."""
-    steps = [step for own_steps, _, _ in played for step in own_steps]
+    steps = [step for own_steps, _, _ in records for step in own_steps]
     states, actions, rewards, probabilities = ([step[k] for step in steps] for k in range(4))
     action_masks, all_legal = None, b"\1" * len(all_actions)
-    if any(masks for _, _, masks in played):
-        rows = chain.from_iterable(masks or [all_legal] * len(own) for own, _, masks in played)
+    if any(masks for _, _, masks in records):
+        rows = chain.from_iterable(masks or [all_legal] * len(own) for own, _, masks in records)
         action_masks = ActionMasks.from_bytes(all_actions, rows)
     return Episodes.from_arrays(
         states,
         actions,
         np.array(rewards),
-        [len(own_steps) for own_steps, _, _ in played],
+        [len(own_steps) for own_steps, _, _ in records],
         np.minimum(probabilities, 1),  # a sum of rounded shares can exceed 1
-        [final_state is None for _, final_state, _ in played],
-        [final_state for _, final_state, _ in played],
+        [final_state is None for _, final_state, _ in records],
+        [final_state for _, final_state, _ in records],
         action_masks=action_masks,
     )

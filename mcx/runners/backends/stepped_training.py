@@ -16,10 +16,10 @@ from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.policies.base_strategy import CachedStrategy
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import EpsilonGreedy, Strategy
+from mcx.runners.backends.parallel import ParallelCollector, open_collector
 from mcx.runners.backends.sequential import create_strategy_runner, record_episode
 from mcx.runners.coverage import compute_covered_target
 from mcx.runners.training_config import Budget, Checkpoints, RunStoppedError, Totals, TrainingConfig
-lazy from mcx.runners.backends.parallel import ParallelCollector
 
 ADVANCE_SECONDS = 0.05
 MIN_ROUND_EPISODES = 32
@@ -228,12 +228,10 @@ class ParallelBackend(_SteppedBackend):
 def open_stepped_backend(
     config: TrainingConfig, checkpoints: Checkpoints
 ) -> Iterator[InterpretedBackend]:
-    if config.n_jobs is not None:
-        with ParallelCollector(
-            config.env, config.adapter, config.max_steps, config.seed, config.n_jobs
-        ) as collector:
+    with open_collector(config) as collector:
+        if collector is not None:
             yield ParallelBackend(config, checkpoints, collector)
-        return
+            return
     backend = SequentialBackend(config, checkpoints)
     try:
         yield backend

@@ -1,0 +1,67 @@
+"""The arguments that say how a runner samples, and the environment that it samples from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import gymnasium
+
+from mcx.common.types import Seed
+from mcx.common.validation import check_flag, check_jobs
+from mcx.envs.adapter import EnvAdapter, EnvLike, is_library_module
+from mcx.runners.backends.native import resolve_max_steps, resolve_thread_count
+from mcx.runners.env_factory import open_env
+from mcx.runners.generators import control_generators, draw_entropy, seed_generators
+
+
+@dataclass(frozen=True)
+class SamplingConfig:
+    """The validated arguments that `train`, `play`, `evaluate` and `evaluate_many` share."""
+
+    env: EnvLike
+    adapter: EnvAdapter
+    max_steps: int
+    seed: Seed
+    threads: int
+    n_jobs: int | None
+    independent_episodes: bool
+
+
+@contextmanager
+def open_sampling_config(
+    env: EnvLike,
+    max_steps: int | None,
+    seed: Seed,
+    threads: int | None,
+    n_jobs: int | None,
+    independent_episodes: bool,
+) -> Iterator[SamplingConfig]:
+    """Validate the arguments, and open `env`.
+
+    If the constructor or the steps of `env` may draw from `random` or `numpy.random`, those follow
+    `seed` until exit, and are then restored.
+    """
+    threads = resolve_thread_count(threads)
+    n_jobs = check_jobs(n_jobs)
+    independent_episodes = check_flag("independent_episodes", independent_episodes)
+    with ExitStack() as stack:
+        generators = []
+        if seed is not None and _has_user_constructor(env):
+            generators = stack.enter_context(control_generators())
+            seed_generators(generators, ~draw_entropy(seed))
+        adapter = stack.enter_context(open_env(env))
+        is_stepped = adapter.model is None and adapter.simulator is None
+        if is_stepped and (seed is not None or n_jobs is not None):
+            generators = generators or stack.enter_context(control_generators())
+            seed_generators(generators, draw_entropy(seed))
+        max_steps = resolve_max_steps(adapter, max_steps)
+        yield SamplingConfig(env, adapter, max_steps, seed, threads, n_jobs, independent_episodes)
+
+
+def _has_user_constructor(env: EnvLike) -> bool:
+    """Return whether opening `env` may run code from outside Gymnasium and mcx."""
+    if isinstance(env, gymnasium.Env):
+        return False
+    if isinstance(env, str) and env in gymnasium.registry:
+        return not is_library_module(str(gymnasium.registry[env].entry_point))
+    return not (isinstance(env, type) and is_library_module(env.__module__))
