@@ -1,14 +1,16 @@
 """Confidence intervals for a mean return, shared by `evaluate` and `estimate`."""
 
 import math
+from collections.abc import Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 lazy from scipy.special import stdtrit
 
 from mcx.common.limits import MAX_REWARD
 from mcx.common.validation import check_fraction
+
+type Range = tuple[float, float]
 
 # Padding as a fraction of the range, so that rounding cannot exclude a true value at a bound.
 _ROUNDING_TOLERANCE = 1e-9
@@ -21,7 +23,7 @@ def check_confidence(confidence: Any) -> float:
     return check_fraction("confidence", confidence)
 
 
-def check_return_range(return_range: Any) -> tuple[float, float]:
+def check_return_range(return_range: Any) -> Range:
     """Return `return_range` as two finite floats in increasing order."""
     try:
         lowest, highest = map(float, return_range)
@@ -34,7 +36,7 @@ def check_return_range(return_range: Any) -> tuple[float, float]:
     return lowest, highest
 
 
-def check_return_in_range(value: float, return_range: tuple[float, float], location: str) -> None:
+def check_return_in_range(value: float, return_range: Range, location: str) -> None:
     """Raise ValueError, naming `location`, if `value` is outside the range beyond rounding."""
     lowest, highest = return_range
     tolerance = 1e-6 * (highest - lowest) + 1e-12 * max(-lowest, highest)
@@ -44,13 +46,42 @@ def check_return_in_range(value: float, return_range: tuple[float, float], locat
         )
 
 
-def compute_margin(
-    standard_error: float, confidence: float, degrees_of_freedom: float = math.inf
-) -> float:
-    """Return the half-width of Student's interval, or infinity if it is undefined."""
-    if math.isnan(standard_error) or degrees_of_freedom <= 0:
-        return math.inf
-    return -standard_error * float(stdtrit(degrees_of_freedom, (1 - confidence) / 2))
+class StandardError(NamedTuple):
+    """The standard error of a mean. `is_resolved` is False if the sample is too short for it."""
+
+    value: float
+    degrees_of_freedom: float
+    is_resolved: bool = True
+
+    def compute_margin(self, confidence: float) -> float:
+        """Return the half-width of Student's interval, or infinity if it is undefined."""
+        if math.isnan(self.value) or self.degrees_of_freedom <= 0:
+            return math.inf
+        return -self.value * float(stdtrit(self.degrees_of_freedom, (1 - confidence) / 2))
+
+
+class Term(NamedTuple):
+    """One mean return in a signed sum. A value has one term, and a difference has two."""
+
+    sign: int
+    value: float
+    value_range: Range  # bounds on the true mean, which may be infinite
+    outcome_range: Range  # bounds on a return that is too rare to be in the sample
+    max_bias: float = 0.0  # a bound on the systematic error of `value`
+
+
+def sum_ranges(signed_ranges: Iterable[tuple[int, Range]]) -> Range:
+    """Return the range of a signed sum, given the sign and the range of each term."""
+    low = high = 0.0
+    for sign, (lowest, highest) in signed_ranges:
+        low += lowest if sign > 0 else -highest
+        high += highest if sign > 0 else -lowest
+    return low, high
+
+
+def intersect_ranges(first: Range, second: Range) -> Range:
+    """Return the intersection. Its bounds are in decreasing order if it is empty."""
+    return max(first[0], second[0]), min(first[1], second[1])
 
 
 def compute_unseen_count(confidence: float) -> float:
@@ -58,41 +89,30 @@ def compute_unseen_count(confidence: float) -> float:
     return -math.log1p(-confidence)
 
 
-def compute_bounded_interval(
-    value: float,
-    margin: float,
-    value_range: tuple[float, float],
-    unseen_probability: float,
-    *,
-    min_margins: tuple[float, float] = (0.0, 0.0),
-    max_bias: float = 0.0,
-) -> tuple[float, float]:
-    """Widen ``value +- margin`` to allow for a rare outcome at either bound of `value_range`.
+def compute_interval(
+    terms: Sequence[Term],
+    error: StandardError,
+    confidence: float,
+    episode_share: float,
+    min_margins: Range = (0.0, 0.0),
+) -> Range:
+    """Return Student's interval for the sum of `terms`, widened for rare outcomes and for bias.
 
-    Parameters
-    ----------
-    value, margin : float
-        The point estimate and the half-width of its normal or Student interval.
-    value_range : tuple of float
-        Finite bounds on any one outcome. The interval is clipped to them.
-    unseen_probability : float
-        The probability of an outcome that the sample may have missed. By the rule of three it is
-        ``compute_unseen_count(confidence) / n`` for n equally weighted episodes. The shift that
-        such an outcome would cause is added to `margin` in quadrature.
-    min_margins : tuple of float
-        Lower bounds on the resulting margins below and above `value`.
-    max_bias : float
-        A bound on the systematic error, added to both margins.
-
-    Returns
-    -------
-    low, high : float
+    `error` is the standard error of the sum, and `episode_share` is the weight of one episode in
+    it. By the rule of three, the sample may lack a few episodes at either end of the outcome range.
+    Their shift is added to the margin in quadrature, and the result is at least `min_margins`.
     """
-    lowest, highest = value_range
+    lowest, highest = value_range = sum_ranges((term.sign, term.value_range) for term in terms)
+    value = sum(term.sign * term.value for term in terms)
+    margin = error.compute_margin(confidence)
     if not math.isfinite(value + margin):
         return value_range
     centre = min(max(value, lowest), highest)
-    shifts = unseen_probability * np.array([centre - lowest, highest - centre])
-    below, above = np.maximum(np.hypot(margin, shifts), min_margins).tolist()
-    padding = max_bias + _ROUNDING_TOLERANCE * (highest - lowest)
-    return max(centre - below - padding, lowest), min(centre + above + padding, highest)
+    outcomes = sum_ranges((term.sign, term.outcome_range) for term in terms)
+    unseen_share = compute_unseen_count(confidence) * episode_share
+    padding = sum(term.max_bias for term in terms)
+    if math.isfinite(highest - lowest):
+        padding += _ROUNDING_TOLERANCE * (highest - lowest)
+    below = max(math.hypot(margin, unseen_share * (centre - outcomes[0])), min_margins[0])
+    above = max(math.hypot(margin, unseen_share * (outcomes[1] - centre)), min_margins[1])
+    return intersect_ranges((centre - below - padding, centre + above + padding), value_range)

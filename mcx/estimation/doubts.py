@@ -5,40 +5,57 @@ from collections.abc import Iterator
 import numpy as np
 
 from mcx.common.estimate import format_percentage
-from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset, Target
-from mcx.estimation.support import find_unsupported_steps, has_partly_forced_context
-from mcx.estimation.weight_diagnostics import MIN_EFFECTIVE_EPISODES, WeightDiagnostics
+from mcx.estimation.diagnostics import LogDiagnostics
+from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES, WeightSummary
+from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
+from mcx.estimation.support import Cause, find_unsupported_steps, has_partly_forced_context
 
 _MIN_EFFECTIVE_CLUSTERS = 30
+_MAX_MODEL_SCORE = 3  # standard errors of evidence against method="model"
 
-MODEL_DOUBT = (
+_CAUSES: dict[Cause, str] = {"impossible": "could not take", "rare": "took too rarely to appear"}
+_MODEL_DOUBT = (
     "the model failed its test: the states appear not to be Markov, the target depends on more "
     "than the state, too many of its actions were never logged, or the solver did not converge. "
     "The interval does not depend on the model."
 )
-BARRED_DOUBT = (
+_UNAVAILABLE_ACTIONS_DOUBT = (
     "the logged probabilities show that some actions were unavailable at some visits to a state. "
     "The interval allows for any outcome there. Log an action mask to remove this doubt; if every "
     "action was available, the probabilities are wrong."
 )
 
 
-def describe_support(
-    dataset: LoggedDataset, target: Target, impossible: float, rare: float
-) -> Iterator[str]:
+def list_doubts(diagnostics: LogDiagnostics) -> list[str]:
+    """Return the reasons why the estimate of a target is not reliable."""
+    weights = diagnostics.weights
+    doubts = list(_describe_support(diagnostics))
+    if not doubts and diagnostics.target.is_tabular and diagnostics.dataset.has_unavailable_actions:
+        doubts.append(_UNAVAILABLE_ACTIONS_DOUBT)
+    doubts += describe_sample_size(weights, diagnostics.intervals.effective_clusters)
+    if not doubts and weights.mean_discrepancy > ROUNDING_TOLERANCE:
+        doubts.append(
+            f"the mean importance weight is {weights.mean:.3g}, and should be near 1. Either the "
+            "logged probabilities are wrong, or the logger does not support the target."
+        )
+    if diagnostics.options.method == "model" and not diagnostics.model_score <= _MAX_MODEL_SCORE:
+        doubts.append(_MODEL_DOUBT)
+    return doubts
+
+
+def _describe_support(diagnostics: LogDiagnostics) -> Iterator[str]:
     """Describe the shares of the target's episodes that take an unsupported action."""
-    causes = (impossible, "could not take"), (rare, "took too rarely to appear")
-    for part, (share, cause) in enumerate(causes):
-        if share:
-            by_step = find_unsupported_steps(dataset, target)[part]
-            assert by_step is not None
+    dataset = diagnostics.dataset
+    for cause, description in _CAUSES.items():
+        if share := diagnostics.get_unsupported_share(cause):
+            step = find_unsupported_steps(dataset, diagnostics.target)[cause].argmax()
             yield (
                 f"in about {format_percentage(min(share, 1), 3)} of its episodes the target takes "
-                f"an action that the logger {cause}. The outcome was never logged, so the interval "
-                f"allows for any return. {_describe_logged_actions(dataset, int(by_step.argmax()))}"
+                f"an action that the logger {description}. The outcome was never logged, so the "
+                f"interval allows for any return. {_describe_logged_actions(dataset, int(step))}"
             )
-    if impossible and has_partly_forced_context(dataset):
-        if dataset.source.loggers is None:
+    if diagnostics.get_unsupported_share("impossible") and has_partly_forced_context(dataset):
+        if dataset.episodes.loggers is None:
             yield (
                 "some states have steps with probability 1 and steps with less. If the log mixes "
                 "several logging policies, name their column with read_episodes(logger=...)."
@@ -49,17 +66,17 @@ def describe_support(
 
 def _describe_logged_actions(dataset: LoggedDataset, step: int) -> str:
     """Name the state of `step` and its logged actions, which reveal a misspelt label."""
-    pair, labels = dataset.pairs[step], dataset.labels
+    pair = dataset.pairs[step]
     context = dataset.pair_contexts[pair]
     is_forced = dataset.probabilities[step] == 1
     pairs = [pair] if is_forced else np.flatnonzero(dataset.pair_contexts == context).tolist()
-    state = dataset.source.vocabulary.states[labels.context_states[context]]
-    actions = [labels.actions[index] for index in labels.pair_actions[pairs]]
+    state = dataset.get_state(context)
+    actions = [dataset.actions[index] for index in dataset.pair_actions[pairs]]
     scope = "at a step in state" if is_forced else "in state"
     return f"For example, {scope} {state!r:.80} the logger took only {actions!r:.200}."
 
 
-def describe_sample_size(weights: WeightDiagnostics, effective_clusters: float) -> Iterator[str]:
+def describe_sample_size(weights: WeightSummary, effective_clusters: float) -> Iterator[str]:
     """Describe an effective sample size that is too small."""
     required = f"{MIN_EFFECTIVE_EPISODES} effective episodes are required."
     if weights.effective_episodes == 0:
@@ -75,13 +92,4 @@ def describe_sample_size(weights: WeightDiagnostics, effective_clusters: float) 
         yield (
             f"there are only {effective_clusters:.0f} effective clusters; "
             f"{_MIN_EFFECTIVE_CLUSTERS} are required."
-        )
-
-
-def describe_mean_weight(weights: WeightDiagnostics) -> Iterator[str]:
-    """Describe a mean importance weight that differs significantly from 1."""
-    if weights.mean_discrepancy > ROUNDING_TOLERANCE:
-        yield (
-            f"the mean importance weight is {weights.mean:.3g}, and should be near 1. Either the "
-            "logged probabilities are wrong, or the logger does not support the target."
         )

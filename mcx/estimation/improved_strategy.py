@@ -12,6 +12,7 @@ from mcx._core.episodes import PairVocabulary
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, IndexArray, Labels
+from mcx.data.label_codes import decode_labels
 from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.policies.strategies import Mask, Strategy
 
@@ -30,18 +31,19 @@ class ImprovedStrategy(Strategy):
     def __init__(
         self, dataset: LoggedDataset, probabilities: FloatArray, behaviour: Strategy | None
     ) -> None:
-        self._actions, pair_actions, context_states, self._legal = dataset.labels
+        self._actions = tuple(dataset.actions)
+        self._legal = dataset.legal
         self._behaviour = behaviour
         self._action_indices = {action: index for index, action in enumerate(self._actions)}
         # An entry is an index into `_probabilities`, or 0 for a pair that was never logged.
         self._table = csr_array(
-            (np.arange(1, len(probabilities) + 1), (dataset.pair_contexts, pair_actions)),
+            (np.arange(1, len(probabilities) + 1), (dataset.pair_contexts, dataset.pair_actions)),
             (dataset.context_count, len(self._actions)),
         )
         self._probabilities = np.append(0, probabilities)
-        visits = dataset.sum_by_context(dataset.summary.visits)
+        visits = dataset.context_visits
         contexts = np.flatnonzero(visits)
-        states = [dataset.source.vocabulary.states[k] for k in context_states[contexts].tolist()]
+        states = decode_labels(dataset.episodes.vocabulary.states, dataset.context_states[contexts])
         self._contexts = dict(zip(contexts.tolist(), states, strict=True))
         self._mask_contexts: dict[tuple[Hashable, bytes], int] = {}
         if self._legal is not None:

@@ -11,10 +11,11 @@ from mcx.common.estimate import Estimate, format_percentage, wrap_lines
 from mcx.common.types import BoolArray, FloatArray, Seed
 from mcx.data.episodes import Episodes
 from mcx.estimation.cross_fitting import assign_folds
-from mcx.estimation.difference import PairedEstimates
-from mcx.estimation.estimator import EstimationOptions, Estimator
+from mcx.estimation.difference import estimate_difference
+from mcx.estimation.estimator import Estimator
 from mcx.estimation.improved_strategy import ImprovedStrategy
 from mcx.estimation.logged_dataset import LoggedDataset, as_episodes
+from mcx.estimation.options import EstimationOptions
 from mcx.estimation.safe_planning import SafePlanner
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
 
@@ -175,7 +176,7 @@ def _estimate_gain(held_out: Episodes, strategy: Strategy, options: EstimationOp
         "the strategy": estimator.estimate_target(strategy),
         "the logger": estimator.estimate_logger(),
     }
-    return PairedEstimates(estimates, estimator.intervals).estimate_difference(*estimates)
+    return estimate_difference(estimator.intervals, estimates, *estimates)
 
 
 def _tabulate_logger(
@@ -199,11 +200,10 @@ def _tabulate_logger(
 
 def _count_unlogged(dataset: LoggedDataset) -> FloatArray:
     """Return the number of legal actions that were never logged in each context."""
-    actions, pair_actions, _, legal = dataset.labels
-    if legal is None:
-        return len(actions) - dataset.sum_by_context(np.ones(len(pair_actions)))
-    is_legal = legal[dataset.pair_contexts, pair_actions]
-    return np.asarray(legal.sum(axis=1) - dataset.sum_by_context(is_legal))
+    if dataset.legal is None:
+        return len(dataset.actions) - dataset.sum_by_context(np.ones(len(dataset.pair_actions)))
+    is_legal = dataset.legal[dataset.pair_contexts, dataset.pair_actions]
+    return np.asarray(dataset.legal.sum(axis=1) - dataset.sum_by_context(is_legal))
 
 
 def _allow_for_imputation(
@@ -235,21 +235,21 @@ def _summarize_changes(
     dataset: LoggedDataset, logger: FloatArray, policy: FloatArray
 ) -> tuple[int, tuple[StateChange, ...]]:
     """Return the number of changed states, and the changes that affect the most logged steps."""
-    actions, pair_actions, context_states, legal = dataset.labels
+    actions, legal = dataset.actions, dataset.legal
     pairs = np.flatnonzero(policy > logger)
     contexts = dataset.pair_contexts[pairs]
-    affected = (policy - logger)[pairs] * dataset.sum_by_context(dataset.summary.visits)[contexts]
+    affected = (policy - logger)[pairs] * dataset.context_visits[contexts]
     largest = np.argsort(-affected, kind="stable")[:_LISTED_CHANGE_COUNT]
     changes = tuple(
         StateChange(
-            dataset.source.vocabulary.states[context_states[context]],
+            dataset.get_state(context),
             None
             if legal is None or legal[context].all()
             else (*compress(actions, legal[context]),),
-            actions[pair_actions[pair]],
+            actions[dataset.pair_actions[pair]],
             float(logger[pair]),
             float(policy[pair]),
         )
         for pair, context in zip(pairs[largest], contexts[largest], strict=True)
     )
-    return len(np.unique(context_states[contexts])), changes
+    return len(np.unique(dataset.context_states[contexts])), changes

@@ -1,23 +1,30 @@
 """Confidence intervals for importance-weighted estimates of a bounded return."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mcx.common.intervals import compute_bounded_interval, compute_margin, compute_unseen_count
+from mcx.common.intervals import (
+    Range,
+    StandardError,
+    Term,
+    compute_interval,
+    compute_unseen_count,
+    intersect_ranges,
+    sum_ranges,
+)
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.betting import compute_lower_bound
-from mcx.estimation.weight_diagnostics import MIN_EFFECTIVE_EPISODES
+from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES
+from mcx.estimation.logged_dataset import sum_by_cluster
+from mcx.estimation.options import EstimationOptions
 
 _MARGIN_FACTOR = 1.07  # for skewed weights and a noisy standard error; set by experiment
 
 
-@dataclass(frozen=True)
-class PointEstimate:
+class PointEstimate(NamedTuple):
     """An estimate, and its decrease when each episode is left out (the jackknife)."""
 
     value: float
@@ -36,154 +43,149 @@ class PointEstimate:
         return PointEstimate(self.value + factor * other.value, influence)
 
 
-def sum_by_cluster(values: NDArray[Any], clusters: IndexArray | None) -> FloatArray:
-    """Sum per-episode `values` within each cluster. Without clusters, return them as they are."""
-    return values if clusters is None else np.asarray(np.bincount(clusters, values), np.float64)
+class WeightedTerm(NamedTuple):
+    """A target's estimate and importance weights, as a term of a sum. The first is positive."""
+
+    points: dict[str, PointEstimate]  # by method: the candidates for the centre of an interval
+    shares: FloatArray  # [episode]: the normalised weights
+    weights: FloatArray  # [episode]: the product of all its ratios
+    max_bias: float = 0.0
+    deficit: PointEstimate | None = None  # 1 minus the mean weight, if support is uncertain
+    sign: int = 1
+
+    def embed(self, indices: IndexArray, episode_count: int) -> WeightedTerm:
+        """Express a term from the episodes at `indices` in terms of all episodes."""
+
+        def scatter(values: FloatArray) -> FloatArray:
+            return np.asarray(np.bincount(indices, values, episode_count), np.float64)
+
+        def scatter_point(point: PointEstimate) -> PointEstimate:
+            return PointEstimate(point.value, scatter(point.influence))
+
+        return self._replace(
+            points={method: scatter_point(point) for method, point in self.points.items()},
+            shares=scatter(self.shares),
+            weights=scatter(self.weights) * (episode_count / len(indices)),
+            deficit=self.deficit and scatter_point(self.deficit),
+        )
+
+
+def sum_points(terms: Sequence[WeightedTerm], method: str) -> PointEstimate:
+    """Return the signed sum of the estimates of `terms` by `method`."""
+    point = terms[0].points[method]
+    for term in terms[1:]:
+        point = point.add_scaled(term.points[method], term.sign)
+    return point
 
 
 class IntervalCalculator:
-    """Computes intervals from one set of episodes, whose clusters are independent.
-
-    Each method takes importance weights for a target and, for the interval of a difference, also
-    for a baseline.
-    """
+    """Computes intervals from one set of episodes, whose clusters are independent."""
 
     def __init__(
-        self,
-        returns: FloatArray,
-        clusters: IndexArray | None,
-        return_range: tuple[float, float],
-        confidence: float,
+        self, returns: FloatArray, clusters: IndexArray | None, options: EstimationOptions
     ) -> None:
-        self.returns, self.return_range, self.confidence = returns, return_range, confidence
-        self.span = return_range[1] - return_range[0]
+        self.returns = returns
+        self.options = options
         self._clusters = clusters
         self._sizes = None if clusters is None else np.bincount(clusters).astype(np.float64)
         self.effective_clusters = math.inf
         if self._sizes is not None:
             self.effective_clusters = len(returns) ** 2 / float(np.square(self._sizes).sum())
 
-    def compute_standard_error(self, point: PointEstimate) -> float:
+    def compute_standard_error(self, point: PointEstimate) -> StandardError:
         """Return the jackknife standard error, leaving out one cluster at a time."""
-        influence, count = point.influence, len(self.returns)
-        scale = float(np.abs(influence).max())
-        if not 0 < scale < math.inf:
-            return 0.0 if scale == 0 else math.inf
-        influence = sum_by_cluster(influence / scale, self._clusters)
-        if self._sizes is not None:
-            influence *= (count - 1) / np.maximum(count - self._sizes, 1)
-        return scale * float(np.std(influence)) * math.sqrt(len(influence) - 1)
+        count = len(self.returns)
+        error = float(np.abs(point.influence).max())
+        if 0 < error < math.inf:  # the influence is scaled so that its squares cannot overflow
+            influence = sum_by_cluster(point.influence / error, self._clusters)
+            if self._sizes is not None:
+                influence *= (count - 1) / np.maximum(count - self._sizes, 1)
+            error *= _MARGIN_FACTOR * float(np.std(influence)) * math.sqrt(len(influence) - 1)
+        return StandardError(math.inf if math.isnan(error) else error, self.effective_clusters - 1)
 
     def compute_margin(self, point: PointEstimate) -> float:
         """Return the half-width of the normal interval, or of Student's with clusters."""
-        error = _MARGIN_FACTOR * self.compute_standard_error(point)
-        return compute_margin(error, self.confidence, self.effective_clusters - 1)
+        return self.compute_standard_error(point).compute_margin(self.options.confidence)
 
-    def compute_calibrated_interval(
-        self,
-        point: PointEstimate,
-        max_bias: float,
-        shares: FloatArray,
-        baseline_shares: FloatArray | None = None,
-    ) -> tuple[float, float]:
-        """Return the normal interval, widened by `max_bias` and for outcomes that were not logged.
-
-        `shares` are normalised weights. The rule of three is applied with a share between a
-        typical one and the largest.
-        """
-        lowest, highest = self.return_range
-        value_range = self._get_value_range(baseline_shares is not None)
-        if not shares.any() or (baseline_shares is not None and not baseline_shares.any()):
-            return value_range
-        if baseline_shares is not None:
-            shares = shares - baseline_shares
-        magnitudes = np.abs(shares)
-        total, largest = float(magnitudes.sum()), float(magnitudes.max())
-        typical = total and float(np.dot(magnitudes, magnitudes)) / total
-        if total < MIN_EFFECTIVE_EPISODES * typical * (1 - 1e-9):
-            typical = largest
-        unseen_count = compute_unseen_count(self.confidence)
-        unseen_share = max(
-            math.sqrt(typical * largest), 1 / len(shares), total / self.effective_clusters
-        )
+    def compute_calibrated_interval(self, terms: Sequence[WeightedTerm], method: str) -> Range:
+        """Return the interval of `compute_interval`, extended for the deficits of `terms`."""
+        lowest, highest = bounds = self.options.return_range
+        if not all(term.shares.any() for term in terms):
+            return sum_ranges((term.sign, bounds) for term in terms)
+        point = sum_points(terms, method)
+        shares = sum((term.sign * term.shares for term in terms[1:]), terms[0].shares)
 
         # The few episodes with a rarely logged action may have equal returns at random, so the
         # interval covers the shift that three episodes would cause by ending at a bound.
         shifts = shares * (self.returns - lowest), shares * (self.returns - highest)
-        below, above = (
-            unseen_count * _pop_mean_of_largest(shift)
-            for shift in (np.maximum(*shifts), -np.minimum(*shifts))
-        )
-        return compute_bounded_interval(
-            point.value,
-            self.compute_margin(point),
-            value_range,
-            unseen_count * unseen_share,
-            min_margins=(below, above),
-            max_bias=max_bias,
+        unseen_count = compute_unseen_count(self.options.confidence)
+        below = unseen_count * _pop_mean_of_largest(np.maximum(*shifts))
+        above = unseen_count * _pop_mean_of_largest(-np.minimum(*shifts))
+        low, high = compute_interval(
+            [Term(t.sign, t.points[method].value, bounds, bounds, t.max_bias) for t in terms],
+            self.compute_standard_error(point),
+            self.options.confidence,
+            self._compute_episode_share(np.abs(shares)),
+            min_margins=(float(below), float(above)),
         )
 
-    def widen_for_deficits(
-        self,
-        interval: tuple[float, float],
-        point: PointEstimate,
-        deficits: Iterable[tuple[PointEstimate | None, float, float]],
-    ) -> tuple[float, float]:
-        """Widen the `interval` of `point` for weight that the logger may not have supported.
-
-        Each deficit is an estimate of 1 minus a target's mean weight, or None, with that target's
-        value and its sign in `point`. The missing episodes may have either bound as their return.
-        """
-        low, high = interval
-        terms = [(deficit, value, sign) for deficit, value, sign in deficits if deficit]
-        for bound in self.return_range if terms else ():
+        # The episodes behind a deficit may have either bound as their return.
+        for bound in bounds if any(term.deficit for term in terms) else ():
             extreme = point
-            for deficit, value, sign in terms:
-                extreme = extreme.add_scaled(deficit, sign * (bound - value))
+            for term in terms:
+                if term.deficit:
+                    shift = term.sign * (bound - term.points[method].value)
+                    extreme = extreme.add_scaled(term.deficit, shift)
             margin = self.compute_margin(extreme)
             if math.isfinite(extreme.value + margin):
                 low, high = min(low, extreme.value - margin), max(high, extreme.value + margin)
         return low, high
 
-    def compute_guaranteed_interval(
-        self,
-        weights: FloatArray,
-        baseline_weights: FloatArray | None = None,
-        within: tuple[float, float] | None = None,
-    ) -> tuple[float, float]:
-        """Return the betting interval, or its intersection with `within` if there is one.
+    def finalize_interval(
+        self, terms: Sequence[WeightedTerm], calibrated: Range, value: float
+    ) -> Range:
+        """Return the interval to report, which contains `value` as far as the range allows.
 
-        It is valid at any sample size, even if the target takes actions that the logger cannot.
+        It is the betting interval, intersected with `calibrated` unless it must be guaranteed.
         """
-        scores = np.clip((self.returns - self.return_range[0]) / self.span, 0, 1)
-        samples = weights * scores, weights * (1 - scores)
-        if baseline_weights is not None:  # for values in [0, 1], (a - b + 1) / 2 is also in [0, 1]
-            samples = (
-                (samples[0] + baseline_weights * (1 - scores)) / 2,
-                (samples[1] + baseline_weights * scores) / 2,
-            )
-        lowest, highest = value_range = self._get_value_range(baseline_weights is not None)
-        within = within and (max(within[0], lowest), min(within[1], highest))
-        low, high = within or value_range
-        span, risk = highest - lowest, (1 - self.confidence) / 2
-        floors = (low - lowest) / span, (highest - high) / span
-        below, above = (
-            compute_lower_bound(sum_by_cluster(values, self._clusters), self._sizes, risk, floor)
-            for values, floor in zip(samples, floors, strict=True)
-        )
-        if below > floors[0]:
-            low = lowest + span * below
-        if above > floors[1]:
-            high = highest - span * above
-        if low <= high:
+        value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
+        is_guaranteed = self.options.interval == "guaranteed"
+        within = value_range if is_guaranteed else intersect_ranges(calibrated, value_range)
+        low, high = self._compute_betting_interval(terms, value_range, within)
+        if low > high:  # the betting interval is disjoint from `within`
+            low, high = self._compute_betting_interval(terms, value_range, value_range)
+            # Its own bounds cross if the logged probabilities are wrong.
+            if low > high or (low, high) == value_range:
+                low, high = within
+        if math.isnan(value):
             return low, high
-        if within is None:  # the bounds cross if the logged probabilities are wrong
-            return value_range
-        guaranteed = self.compute_guaranteed_interval(weights, baseline_weights)
-        return within if guaranteed == value_range else guaranteed
+        return intersect_ranges((min(low, value), max(high, value)), value_range)
 
-    def _get_value_range(self, is_difference: bool) -> tuple[float, float]:
-        return (-self.span, self.span) if is_difference else self.return_range
+    def _compute_episode_share(self, shares: FloatArray) -> float:
+        """Return the share of an episode that the log lacks: between typical and the largest."""
+        total, largest = float(shares.sum()), float(shares.max())
+        typical = total and float(np.dot(shares, shares)) / total
+        if total < MIN_EFFECTIVE_EPISODES * typical * (1 - 1e-9):
+            typical = largest
+        return max(math.sqrt(typical * largest), 1 / len(shares), total / self.effective_clusters)
+
+    def _compute_betting_interval(
+        self, terms: Sequence[WeightedTerm], value_range: Range, within: Range
+    ) -> Range:
+        """Narrow `within` by bounds that hold at any sample size, even without support."""
+        lowest, highest = self.options.return_range
+        scores = np.clip((self.returns - lowest) / (highest - lowest), 0, 1)
+        span = value_range[1] - value_range[0]
+        risk = (1 - self.options.confidence) / 2
+        interval = list(within)
+        for side, sign in enumerate((1, -1)):
+            # The mean of `samples` is the distance from this end of the range, divided by `span`.
+            parts = [each.weights * (scores if each.sign == sign else 1 - scores) for each in terms]
+            samples = sum_by_cluster(sum(parts[1:], parts[0]) / len(terms), self._clusters)
+            floor = sign * (within[side] - value_range[side]) / span
+            if (distance := compute_lower_bound(samples, self._sizes, risk, floor)) > floor:
+                interval[side] = value_range[side] + sign * span * distance
+        return interval[0], interval[1]
 
 
 def _pop_mean_of_largest(values: FloatArray) -> float:

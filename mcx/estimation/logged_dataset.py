@@ -1,15 +1,18 @@
 """Logged episodes, indexed by decision context, with the logger's probabilities."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mcx._core.episodes import EpisodeStore, encode_labels
 from mcx._core.estimation import summarize_probabilities
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
+from mcx.data.action_masks import ActionMasks
 from mcx.data.column_validation import parse_probabilities
 from mcx.data.episodes import Episodes
 from mcx.policies.strategies import Strategy, as_strategy
@@ -18,6 +21,7 @@ from mcx.policies.tabulation import compute_pair_probabilities, compute_step_pro
 ROUNDING_TOLERANCE = 0.02  # on a sum or mean of probabilities that were rounded for logging
 EQUALITY_TOLERANCE = 1e-3  # probabilities within this relative difference count as equal
 _FORCED_STEP_WEIGHT = 1e-3
+_MIN_UNAVAILABLE_SCORE = 4  # in standard errors
 
 
 class Target(NamedTuple):
@@ -36,15 +40,6 @@ class PairSummary(NamedTuple):
     max_probability: FloatArray
 
 
-class ContextLabels(NamedTuple):
-    """The meaning of the context and pair indices."""
-
-    actions: Labels
-    pair_actions: IndexArray  # [pair]: an index into `actions`
-    context_states: IndexArray  # [context]: an index into the source's states
-    legal: BoolArray | None  # [context, action], or None without action masks
-
-
 def as_episodes(episodes: Any) -> Episodes:
     """Convert the `episodes` argument to a non-empty `Episodes`."""
     episodes = episodes if isinstance(episodes, Episodes) else Episodes(episodes)
@@ -60,34 +55,44 @@ def encode_clusters(episodes: Episodes) -> IndexArray | None:
     return np.unique(episodes.clusters, return_inverse=True)[1]
 
 
+def sum_by_cluster(values: NDArray[Any], clusters: IndexArray | None) -> FloatArray:
+    """Sum per-episode `values` within each cluster. Without clusters, return them as they are."""
+    return values if clusters is None else np.asarray(np.bincount(clusters, values), np.float64)
+
+
 class LoggedDataset:
     """Episodes in the form that the estimators read.
 
     A *context* is a state together with an action mask, so that a strategy has one distribution
-    per context. A *pair* is a context and an action. `episodes` is `source` with contexts as its
-    states, and with a behaviour probability at every step: from `probabilities` if given, otherwise
-    from the log or from `behaviour`, as in `estimate`.
+    per context. A *pair* is a context and an action. Both are numbered by first occurrence. The
+    behaviour probabilities are `probabilities`, those of a mixture of loggers, if it is given.
+    Otherwise they come from the log or from `behaviour`, as in `estimate`.
     """
 
     def __init__(
-        self, source: Episodes, behaviour: Any, probabilities: FloatArray | None = None
+        self, episodes: Episodes, behaviour: Any, probabilities: FloatArray | None = None
     ) -> None:
-        self.source = self.episodes = source
+        self.episodes = episodes
+        self.is_mixture = probabilities is not None
         self.is_estimated = isinstance(behaviour, str)
         if self.is_estimated and behaviour != "estimate":
             raise ValueError(f"behaviour must be a strategy or 'estimate', got {behaviour!r}")
         strategy = None if self.is_estimated or behaviour is None else as_strategy(behaviour)
-        if source.action_masks is not None:
-            states = source.vocabulary.pair_state[source.pair_codes].astype(np.int64)
-            keys = states * len(source.action_masks.table) + source.action_masks.indices
-            keys, contexts = np.unique(keys, return_inverse=True)
-            self.episodes = _recode_episodes(source, contexts, len(keys), source.probabilities)
-        self._index_contexts()
+
+        vocabulary = episodes.vocabulary
+        self.actions: Labels = vocabulary.actions
+        self.pair_actions: IndexArray = vocabulary.pair_action  # indices into `actions`
+        self.pair_contexts = vocabulary.pair_state.astype(np.intp)
+        self.context_states: IndexArray = np.arange(len(vocabulary.states))
+        self.legal: BoolArray | None = None  # [context, action], if there are action masks
+        if episodes.action_masks is not None:
+            self._split_states_by_mask(episodes.action_masks)
+        self.context_count = len(self.context_states)
 
         if self.is_estimated:
             visits = np.bincount(self.pairs)
             probabilities = (visits / self.sum_by_context(visits)[self.pair_contexts])[self.pairs]
-        elif probabilities is None and not source.logged:
+        elif probabilities is None and not episodes.logged:
             if strategy is None:
                 raise ValueError(
                     "episodes has no probabilities and behaviour=None: log a probability with each "
@@ -95,13 +100,10 @@ class LoggedDataset:
                 )
             probabilities = parse_probabilities(
                 self.tabulate_strategy("behaviour", strategy)[self.pairs],
-                source.locate_step,
+                episodes.locate_step,
                 "behaviour's probability",
             )
-        if probabilities is not None:
-            contexts = self.pair_contexts[self.pairs]
-            self.episodes = _recode_episodes(source, contexts, self.context_count, probabilities)
-            self._index_contexts()
+        self._probabilities = probabilities
 
     @cached_property
     def pairs(self) -> NDArray[np.int32]:
@@ -116,12 +118,23 @@ class LoggedDataset:
     @cached_property
     def probabilities(self) -> FloatArray:
         """The behaviour probability of each step."""
-        return np.asarray(self.episodes.probabilities)
+        is_logged = self._probabilities is None
+        return np.asarray(self.episodes.probabilities if is_logged else self._probabilities)
+
+    @cached_property
+    def store(self) -> EpisodeStore:
+        """The pairs, rewards and behaviour probabilities, packed for the kernels."""
+        if self.legal is None and self._probabilities is None:
+            return self.episodes._store
+        labels = range(self.context_count), range(len(self.actions))
+        codes = self.pair_contexts[self.pairs], self.pair_actions[self.pairs]
+        numbers = self.rewards, self.probabilities
+        return EpisodeStore(*labels, *codes, *numbers, self.episodes.lengths, None, None)
 
     @cached_property
     def clusters(self) -> IndexArray | None:
         """The cluster of each episode, or None."""
-        return encode_clusters(self.source)
+        return encode_clusters(self.episodes)
 
     @cached_property
     def start_indices(self) -> NDArray[np.int64]:
@@ -136,30 +149,14 @@ class LoggedDataset:
         return steps
 
     @cached_property
-    def labels(self) -> ContextLabels:
-        """The source's state, mask and action behind each context and pair."""
-        vocabulary, masks = self.source.vocabulary, self.source.action_masks
-        if masks is None:
-            states = np.zeros(self.context_count, np.intp)
-            states[self.pair_contexts] = vocabulary.pair_state
-            return ContextLabels(vocabulary.actions, vocabulary.pair_action, states, None)
-        actions = tuple(dict.fromkeys((*masks.actions, *vocabulary.actions)))
-        indices = {action: index for index, action in enumerate(actions)}
-        columns = np.array([indices[action] for action in vocabulary.actions])
-        pairs = self.source.pair_codes[self.pair_steps]
-        first_pairs = np.unique(self.pair_contexts, return_index=True)[1]
-        legal = np.pad(masks.table, [(0, 0), (0, len(actions) - len(masks.actions))])
-        return ContextLabels(
-            actions,
-            columns[vocabulary.pair_action[pairs]],
-            vocabulary.pair_state[pairs[first_pairs]],
-            legal[masks.indices[self.pair_steps[first_pairs]]],
-        )
-
-    @cached_property
     def summary(self) -> PairSummary:
         """The visit count and the range of behaviour probabilities of each pair."""
-        return PairSummary(*summarize_probabilities(self.episodes._store))
+        return PairSummary(*summarize_probabilities(self.store))
+
+    @cached_property
+    def context_visits(self) -> FloatArray:
+        """The visit count of each context."""
+        return self.sum_by_context(self.summary.visits)
 
     @cached_property
     def is_varying_context(self) -> BoolArray:
@@ -172,6 +169,26 @@ class LoggedDataset:
     def is_logger_tabular(self) -> bool:
         """Whether the logger shows no dependence on anything but the context."""
         return not self.is_varying_context.any()
+
+    @cached_property
+    def has_unavailable_actions(self) -> bool:
+        """Whether some logged action had probability 0 at other visits to its context.
+
+        For any constants c(a), sum(c) - c(A) / b(A) has mean 0 at a step that allows every action,
+        and a positive mean otherwise. Its variance is smallest where c is close to b, so c is the
+        harmonic mean of the probabilities logged at the other visits to each pair.
+        """
+        if self.is_logger_tabular:
+            return False
+        pairs, visits = self.pairs, self.summary.visits
+        inverses = 1 / np.maximum(self.probabilities, 1e-12)
+        inverse_sums = np.bincount(pairs, inverses)
+        means = visits / inverse_sums
+        other_actions = self.sum_by_context(means)[self.pair_contexts] - means
+        own_action = (visits[pairs] - 1) / np.maximum(inverse_sums[pairs] - inverses, 1)
+        deficits = other_actions[pairs] + own_action * (1 - inverses)
+        totals = sum_by_cluster(np.add.reduceat(deficits, self.start_indices), self.clusters)
+        return bool(totals.sum() > _MIN_UNAVAILABLE_SCORE * np.linalg.norm(totals))
 
     @cached_property
     def step_weights(self) -> FloatArray | None:
@@ -191,18 +208,15 @@ class LoggedDataset:
         if not isinstance(target, str):
             strategy = as_strategy(target)
             return Target(self.tabulate_strategy("target", strategy), True, strategy.uses_masks)
-        columns = self.source.target_probabilities
+        columns = self.episodes.target_probabilities
         if target not in columns:
             raise ValueError(
                 f"target={target!r} is not among the episodes' target_probabilities "
                 f"{list(columns)}: name the column in read_episodes(target_probabilities=[...])"
             )
         by_pair = columns[target][self.pair_steps]
-        is_tabular = self.sum_by_context(
-            by_pair
-        ).max() <= 1 + STRATEGY_SUM_TOLERANCE and np.array_equal(
-            by_pair[self.pairs], columns[target]
-        )
+        is_distribution = self.sum_by_context(by_pair).max() <= 1 + STRATEGY_SUM_TOLERANCE
+        is_tabular = is_distribution and np.array_equal(by_pair[self.pairs], columns[target])
         return Target(by_pair, True) if is_tabular else Target(columns[target], False)
 
     def get_step_probabilities(self, target: Target) -> FloatArray:
@@ -216,35 +230,38 @@ class LoggedDataset:
 
     def tabulate_strategy(self, parameter: str, strategy: Strategy) -> FloatArray:
         """Return the probability of each pair. The remainder belongs to unlogged actions."""
-        if self.source.action_masks is None:  # the pairs are then numbered as in `source`
-            probabilities = compute_pair_probabilities(strategy, self.source)
+        if self.legal is None:  # the pairs are then numbered as in `episodes`
+            probabilities = compute_pair_probabilities(strategy, self.episodes)
         else:
-            probabilities = compute_step_probabilities(strategy, self.source)[self.pair_steps]
+            probabilities = compute_step_probabilities(strategy, self.episodes)[self.pair_steps]
         sums = self.sum_by_context(probabilities)[self.pair_contexts]
         if (pair := find_first(sums > 1 + STRATEGY_SUM_TOLERANCE)) is not None:
-            state = self.source.states[self.pair_steps[pair]]
+            state = self.get_state(self.pair_contexts[pair])
             raise ValueError(
                 f"{parameter}'s probabilities in state {state!r} sum to {sums[pair]:.8g}, not 1"
             )
         return probabilities
 
-    def _index_contexts(self) -> None:
-        self.pair_contexts = self.episodes.vocabulary.pair_state.astype(np.intp)
-        self.context_count = len(self.episodes.vocabulary.states)
+    def get_state(self, context: int) -> Hashable:
+        """Return the label of the state in `context`."""
+        return self.episodes.vocabulary.states[int(self.context_states[context])]
+
+    def _split_states_by_mask(self, masks: ActionMasks) -> None:
+        vocabulary, codes = self.episodes.vocabulary, self.episodes.pair_codes
+        mask_count = np.int64(len(masks.table))
+        steps, self.pairs = _encode_keys(codes * mask_count + masks.indices)
+        states, pair_masks = vocabulary.pair_state[codes[steps]], masks.indices[steps]
+        first_pairs, contexts = _encode_keys(states * mask_count + pair_masks)
+        self.pair_contexts = contexts.astype(np.intp)
+        self.context_states = states[first_pairs]
+        self.actions, columns = encode_labels([*masks.actions, *vocabulary.actions])
+        self.pair_actions = columns[len(masks.actions) :][vocabulary.pair_action[codes[steps]]]
+        padding = [(0, 0), (0, len(self.actions) - len(masks.actions))]
+        self.legal = np.pad(masks.table, padding)[pair_masks[first_pairs]]
 
 
-def _recode_episodes(
-    source: Episodes, contexts: IndexArray, context_count: int, probabilities: FloatArray | None
-) -> Episodes:
-    """Return `source` with the given context and behaviour probability at each step."""
-    vocabulary = source.vocabulary
-    return Episodes.from_codes(
-        range(context_count),
-        range(len(vocabulary.actions)),
-        contexts,
-        vocabulary.pair_action[source.pair_codes],
-        source.rewards,
-        source.lengths,
-        probabilities,
-        source.terminated,
-    )
+def _encode_keys(keys: IndexArray) -> tuple[IndexArray, NDArray[np.int32]]:
+    """Number the distinct `keys` by first occurrence. Return those occurrences, and the codes."""
+    _, first_indices, codes = np.unique(keys, return_index=True, return_inverse=True)
+    first_indices, ranks = np.unique(first_indices, return_inverse=True)
+    return first_indices, ranks.astype(np.int32)[codes]

@@ -21,7 +21,7 @@ def compute_mixture(dataset: LoggedDataset) -> tuple[FloatArray, float] | None:
     Return its probability at each step, and the fraction of steps that needed a probability which
     the log does not determine. Return None unless every logger depends on the context alone.
     """
-    logger_codes, loggers = np.unique(np.asarray(dataset.source.loggers), return_inverse=True)
+    logger_codes, loggers = np.unique(np.asarray(dataset.episodes.loggers), return_inverse=True)
     logger_count = len(logger_codes)
     if logger_count > _MAX_MIXTURE_SIZE:
         return None
@@ -36,7 +36,7 @@ def compute_mixture(dataset: LoggedDataset) -> tuple[FloatArray, float] | None:
         column[np.isnan(column) & (sums >= 1 - STRATEGY_SUM_TOLERANCE)] = 0
 
     # The choice of logger may depend on the context and on the previous step's logger.
-    visits = dataset.sum_by_context(dataset.summary.visits)
+    visits = dataset.context_visits
     pair_groups = _group_by_size(visits, _MIN_GROUP_SIZE)[dataset.pair_contexts]
     previous = np.roll(loggers, 1)
     previous[dataset.start_indices] = logger_count
@@ -52,7 +52,7 @@ def compute_mixture(dataset: LoggedDataset) -> tuple[FloatArray, float] | None:
 
 def split_by_logger(dataset: LoggedDataset) -> list[NDArray[np.intp]]:
     """Return the episode indices of each logger, by first step, pooling the small loggers."""
-    loggers = np.asarray(dataset.source.loggers)[dataset.start_indices]
+    loggers = np.asarray(dataset.episodes.loggers)[dataset.start_indices]
     min_size = max(_MIN_GROUP_SIZE, len(loggers) // _MAX_LOGGER_GROUPS)
     groups = _group_by_size(np.bincount(loggers), min_size)[loggers]
     return [np.flatnonzero(groups == group) for group in np.unique(groups)]

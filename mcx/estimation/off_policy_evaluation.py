@@ -1,13 +1,15 @@
 """`estimate` and `compare`: the value of a strategy from another strategy's episodes."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from mcx.common.comparison import Comparison
 from mcx.common.types import Seed
-from mcx.estimation.difference import PairedEstimates
-from mcx.estimation.estimator import EstimationOptions, Estimator
+from mcx.estimation.difference import estimate_difference
+from mcx.estimation.estimator import Estimator
 from mcx.estimation.logged_dataset import as_episodes
+from mcx.estimation.options import EstimationOptions
 from mcx.estimation.result import LogEstimate
 from mcx.policies.strategies import StrategyLike
 
@@ -123,4 +125,4 @@ def compare(
             error.add_note(f"The target was {name!r}.")
             raise
     results = {name: target.result for name, target in estimates.items()}
-    return Comparison(results, PairedEstimates(estimates, estimator.intervals).estimate_difference)
+    return Comparison(results, partial(estimate_difference, estimator.intervals, estimates))

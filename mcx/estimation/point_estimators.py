@@ -8,11 +8,10 @@ import numpy as np
 from mcx._core.estimation import PerDecisionWeights
 from mcx.common.types import FloatArray
 from mcx.estimation.cross_fitting import CrossFitFolds
-from mcx.estimation.intervals import PointEstimate, sum_by_cluster
-from mcx.estimation.logged_dataset import LoggedDataset, Target
-from mcx.estimation.start_samples import ScaledArray, apply_exponent, compute_start_samples
-from mcx.estimation.support import find_unsupported_steps
-from mcx.estimation.weight_diagnostics import WeightDiagnostics
+from mcx.estimation.importance_weights import ScaledArray, apply_exponent, compute_start_samples
+from mcx.estimation.intervals import PointEstimate
+from mcx.estimation.logged_dataset import LoggedDataset, Target, sum_by_cluster
+from mcx.estimation.options import EstimationOptions
 from mcx.mdp.empirical_mdp import PolicyEvaluation
 
 _MAX_UNVISITED_SHARE = 0.05  # of the target's actions, in a credible model
@@ -29,27 +28,20 @@ _WEIGHTED_SAMPLINGS = {
 class PointEstimators:
     """Estimates the discounted value of `target` on `dataset`."""
 
-    def __init__(self, dataset: LoggedDataset, target: Target, gamma: float) -> None:
-        self.dataset, self.target, self._gamma = dataset, target, gamma
+    def __init__(self, dataset: LoggedDataset, target: Target, options: EstimationOptions) -> None:
+        self.dataset = dataset
+        self.target = target
+        self._gamma = options.gamma
+        self._max_value = options.max_value
         self._samples: dict[str, tuple[ScaledArray, ScaledArray]] = {}
-
-    def summarize_weights(self, method: str) -> WeightDiagnostics:
-        """Summarise the weights, discounting late ratios unless `method` uses whole episodes."""
-        is_whole = self._gamma == 1 or method in ("ordinary", "weighted")
-        sampling = "weighted" if is_whole else "discounting_aware_weighted"
-        return WeightDiagnostics.from_weights(self._get_samples(sampling)[1])
-
-    def compute_episode_weights(self) -> FloatArray:
-        """Return each episode's product of ratios, capped so that sums cannot overflow."""
-        return np.minimum(apply_exponent(*self._get_samples("weighted")[1]), 2.0**500)
 
     def estimate_by_sampling(self, sampling: str) -> PointEstimate:
         """Return the estimate of one of the learners' importance samplings."""
-        returns, exponent = self._get_samples(sampling)[0].normalize()
-        weights = np.ones(len(returns))
+        (returns, exponent), (weights, weight_exponent) = self.get_samples(sampling)
         if sampling in _WEIGHTED_SAMPLINGS.values():
-            weights, weight_exponent = self._get_samples(sampling)[1].normalize()
             exponent -= weight_exponent
+        else:
+            weights = np.ones(len(returns))
         if (total := weights.sum()) == 0:
             return PointEstimate(math.nan, np.full(len(returns), math.nan))
         value = returns.sum() / total
@@ -62,7 +54,7 @@ class PointEstimators:
         """Return the weighted per-decision estimate of the discounted sum of `rewards`."""
         return PointEstimate(*self._step_weights.estimate_mean_return(rewards, self._gamma))
 
-    def estimate_doubly_robust(self, folds: CrossFitFolds, max_value: float) -> PointEstimate:
+    def estimate_doubly_robust(self, folds: CrossFitFolds) -> PointEstimate:
         """Return the model's value plus the weighted per-decision estimate of its residuals.
 
         Each fold uses a model of the other folds, since in-sample residuals are biased toward 0.
@@ -72,7 +64,7 @@ class PointEstimators:
         start_values, residuals = np.zeros(len(folds.episode_folds)), self.dataset.rewards.copy()
         for fold, episode_indices in enumerate(folds.folds):
             model = self.evaluate_model(folds, fold)
-            if self._gamma < 1 or model.max_absolute_value <= max_value:
+            if self._gamma < 1 or model.max_absolute_value <= self._max_value:
                 values, action_values = model.state_values, model.action_values
                 if not self.target.is_tabular:
                     # Action values would need the target's probabilities of the other actions.
@@ -97,63 +89,50 @@ class PointEstimators:
         tolerance = 1e-10 if excluded_fold is None else _FOLD_TOLERANCE
         return PolicyEvaluation(folds.build_mdp(excluded_fold), policy, self._gamma, tolerance)
 
-    def is_model_credible(
-        self, folds: CrossFitFolds, model: PolicyEvaluation, max_score: float
-    ) -> bool:
-        """Test the model, tolerating `max_score` standard errors of evidence for hidden state.
+    def compute_model_score(self, folds: CrossFitFolds, model: PolicyEvaluation) -> float:
+        """Return the evidence for hidden state in standard errors, or infinity for no valid model.
 
         The model is biased only if its residuals depend on the importance ratios of the episode
         so far, so that is the dependence which is tested.
         """
         transitions = folds.transitions
         if not (self.target.is_tabular and model.converged and transitions.is_truncation_modelled):
-            return False
+            return math.inf
         occupancy, means = model.compute_occupancy().sum(axis=0), model.visit_means
         if occupancy @ means.unvisited_probability > _MAX_UNVISITED_SHARE * occupancy.sum():
-            return False
+            return math.inf
         signal = self._log_ratios / 2
         np.tanh(signal, out=signal)  # (ratio - 1) / (ratio + 1), which is bounded
         pair_weights = means.weights * occupancy[self.dataset.pair_contexts]
         pair_weights /= max(model.max_absolute_value, 1e-200)
         residuals = transitions.compute_residuals(model, self._gamma)
         products = transitions.counter.compute_history_products(signal, residuals, pair_weights)
-        return all(
-            abs(totals.sum()) <= max_score * (np.linalg.norm(totals) + _RESIDUAL_TOLERANCE)
-            for totals in (sum_by_cluster(column, self.dataset.clusters) for column in products.T)
-        )
+        totals = [sum_by_cluster(column, self.dataset.clusters) for column in products.T]
+        scores = [abs(each.sum()) / (np.linalg.norm(each) + _RESIDUAL_TOLERANCE) for each in totals]
+        return float(np.max(scores))
 
-    def estimate_unsupported_shares(self) -> list[PointEstimate | None]:
-        """Estimate the discounted probabilities of taking an impossible and a rare action.
-
-        See `find_unsupported_steps`. None stands for exactly 0.
-        """
-        return [
-            None if steps is None or not steps.any() else self._estimate_arrival_sum(steps)
-            for steps in find_unsupported_steps(self.dataset, self.target)
-        ]
-
-    def _estimate_arrival_sum(self, values: FloatArray) -> PointEstimate:
+    def estimate_arrival_sum(self, values: FloatArray) -> PointEstimate:
         """Estimate the discounted sum of `values`, each earned before its step's action."""
         starts = self.dataset.start_indices
         at_start = PointEstimate.from_samples(values[starts])
-        values[starts] = 0
         # The weight of arriving at a step is the weight of the previous step.
-        return at_start.add_scaled(self.estimate_per_decision(np.roll(values, -1)), self._gamma)
+        later = np.roll(values, -1)
+        later[starts - 1] = 0
+        return at_start.add_scaled(self.estimate_per_decision(later), self._gamma)
 
-    def _get_samples(self, sampling: str) -> tuple[ScaledArray, ScaledArray]:
+    def get_samples(self, sampling: str) -> tuple[ScaledArray, ScaledArray]:
+        """Return each episode's weighted return and weight under `sampling`."""
         sampling = _WEIGHTED_SAMPLINGS.get(sampling, sampling)
         if sampling not in self._samples:
-            probabilities, is_tabular, _ = self.target
-            self._samples[sampling] = compute_start_samples(
-                self.dataset.episodes, probabilities, is_tabular, self._gamma, sampling
-            )
+            samples = compute_start_samples(self.dataset, self.target, self._gamma, sampling)
+            self._samples[sampling] = samples
         return self._samples[sampling]
 
     @cached_property
     def _log_ratios(self) -> FloatArray:
         with np.errstate(divide="ignore"):
             log_target = Target(np.log(self.target.probabilities), self.target.is_tabular)
-        log_ratios = np.log(np.asarray(self.dataset.episodes.probabilities))
+        log_ratios = np.log(self.dataset.probabilities)
         return np.subtract(
             self.dataset.get_step_probabilities(log_target), log_ratios, out=log_ratios
         )

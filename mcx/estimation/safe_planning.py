@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from mcx.common.types import BoolArray, FloatArray
 from mcx.estimation.cross_fitting import LoggedTransitions
-from mcx.estimation.estimator import EstimationOptions
 from mcx.estimation.logged_dataset import LoggedDataset
+from mcx.estimation.options import EstimationOptions
 from mcx.estimation.shrinkage import Observations, Posterior, compute_posterior
 from mcx.mdp.empirical_mdp import PolicyEvaluation
 

@@ -1,42 +1,41 @@
 """Whether the logger could take the actions that a target takes."""
 
+from typing import Literal
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray
-from mcx.estimation.intervals import sum_by_cluster
 from mcx.estimation.logged_dataset import LoggedDataset, Target
+
+type Cause = Literal["impossible", "rare"]
 
 _MAX_SUPPORTED_RATIO = 20  # an unlogged action with a larger importance ratio is unsupported
 _MAX_UNOBSERVED_COUNT = 14  # an event with this expected count is missed with probability 1e-6
 _MIN_TABULAR_VISITS = 30  # visits without variation that show a context to have one distribution
-_MIN_BARRED_SCORE = 4  # in standard errors
 
 
-def find_unsupported_steps(
-    dataset: LoggedDataset, target: Target
-) -> tuple[FloatArray | None, FloatArray | None]:
-    """Return the target's probability of an unsupported action at each step, in two parts.
+def find_unsupported_steps(dataset: LoggedDataset, target: Target) -> dict[Cause, FloatArray]:
+    """Return the target's probability of an unsupported action at each step, by cause.
 
-    The first covers actions that the logger is known never to take. The second covers unlogged
-    actions that it may take, but far more rarely than the target does. None stands for zeros.
+    An "impossible" action is one that the logger is known never to take. A "rare" one is unlogged,
+    and the logger takes it far less often than the target does. A cause with only zeros is omitted.
     """
-    impossible = rare = None
+    steps: dict[Cause, FloatArray] = {}
     if target.is_tabular:
-        by_context = _find_unsupported_contexts(dataset, target)
-        impossible, rare = (
-            part[dataset.pair_contexts][dataset.pairs] if part.any() else None
-            for part in by_context
-        )
+        for cause, by_context in _find_unsupported_contexts(dataset, target).items():
+            if by_context.any():
+                steps[cause] = by_context[dataset.pair_contexts][dataset.pairs]
     if dataset.summary.max_probability.max() == 1 and not dataset.is_estimated:
         # A step with probability 1 excludes every other action, whatever other visits show.
         is_forced = dataset.probabilities == 1
         remainder = 1 - dataset.get_step_probabilities(target)
         remainder[remainder <= STRATEGY_SUM_TOLERANCE] = 0
-        impossible = np.where(is_forced, remainder, 0 if impossible is None else impossible)
-        rare = None if rare is None else rare * ~is_forced
-    return impossible, rare
+        steps["impossible"] = np.where(is_forced, remainder, steps.get("impossible", 0))
+        if "rare" in steps:
+            steps["rare"][is_forced] = 0
+    return {cause: by_step for cause, by_step in steps.items() if by_step.any()}
 
 
 def has_partly_forced_context(dataset: LoggedDataset) -> bool:
@@ -45,31 +44,9 @@ def has_partly_forced_context(dataset: LoggedDataset) -> bool:
     return bool((dataset.sum_by_context(highest == 1) * dataset.sum_by_context(lowest < 1)).any())
 
 
-def has_barred_actions(dataset: LoggedDataset) -> bool:
-    """Test whether some logged action had probability 0 at other visits to its context.
-
-    For any constants c(a), sum(c) - c(A) / b(A) has mean 0 at a step that allows every action, and
-    a positive mean otherwise. Its variance is smallest where c is close to b, so c is the harmonic
-    mean of the probabilities logged at the other visits to each pair.
-    """
-    if dataset.is_logger_tabular:
-        return False
-    pairs, visits = dataset.pairs, dataset.summary.visits
-    inverses = 1 / np.maximum(dataset.probabilities, 1e-12)
-    inverse_sums = np.bincount(pairs, inverses)
-    means = visits / inverse_sums
-    other_actions = dataset.sum_by_context(means)[dataset.pair_contexts] - means
-    own_action = (visits[pairs] - 1) / np.maximum(inverse_sums[pairs] - inverses, 1)
-    deficits = other_actions[pairs] + own_action * (1 - inverses)
-    totals = sum_by_cluster(np.add.reduceat(deficits, dataset.start_indices), dataset.clusters)
-    return bool(totals.sum() > _MIN_BARRED_SCORE * np.linalg.norm(totals))
-
-
-def _find_unsupported_contexts(
-    dataset: LoggedDataset, target: Target
-) -> tuple[FloatArray, FloatArray]:
+def _find_unsupported_contexts(dataset: LoggedDataset, target: Target) -> dict[Cause, FloatArray]:
     """Like `find_unsupported_steps`, by context and for actions never logged there."""
-    visits = dataset.sum_by_context(dataset.summary.visits)
+    visits = dataset.context_visits
     unlogged = 1 - dataset.sum_by_context(target.probabilities)
     unlogged[(unlogged <= STRATEGY_SUM_TOLERANCE) | (visits == 0)] = 0
     if dataset.is_estimated:
@@ -84,21 +61,21 @@ def _find_unsupported_contexts(
         is_impossible = is_tabular & ((remainder <= STRATEGY_SUM_TOLERANCE) | is_rounding)
     illegal = np.minimum(_sum_illegal_probabilities(dataset, target), unlogged)
     unlogged -= illegal
-    return illegal + unlogged * is_impossible, unlogged * (is_rare & ~is_impossible)
+    impossible = illegal + unlogged * is_impossible
+    return {"impossible": impossible, "rare": unlogged * (is_rare & ~is_impossible)}
 
 
 def _sum_illegal_probabilities(dataset: LoggedDataset, target: Target) -> FloatArray | float:
     """Return the target's probability of illegal actions by context, if the logger obeys masks."""
-    if target.uses_masks or dataset.source.action_masks is None:
+    legal, pair_actions = dataset.legal, dataset.pair_actions
+    if target.uses_masks or legal is None:
         return 0.0
-    actions, pair_actions, context_states, legal = dataset.labels
-    assert legal is not None
     if not legal[dataset.pair_contexts, pair_actions].all():
         return 0.0
-    pair_states = context_states[dataset.pair_contexts].astype(np.int64)
-    first = np.unique(pair_states * len(actions) + pair_actions, return_index=True)[1]
+    pair_states = dataset.context_states[dataset.pair_contexts].astype(np.int64)
+    first = np.unique(pair_states * legal.shape[1] + pair_actions, return_index=True)[1]
     by_state = csr_array(
         (target.probabilities[first], (pair_states[first], pair_actions[first])),
-        (context_states.max() + 1, len(actions)),
+        (dataset.context_states.max() + 1, legal.shape[1]),
     )
-    return np.asarray(by_state[context_states].multiply(~legal).sum(axis=1), np.float64)
+    return np.asarray(by_state[dataset.context_states].multiply(~legal).sum(axis=1), np.float64)

@@ -13,7 +13,7 @@ from mcx._core.episodes import annotate_error
 from mcx._core.evaluation import MAX_STRATEGY_COUNT, EpisodeCollector
 from mcx.common.comparison import Comparison
 from mcx.common.estimate import Estimate
-from mcx.common.intervals import check_confidence, check_return_in_range, check_return_range
+from mcx.common.intervals import Range, check_confidence, check_return_in_range, check_return_range
 from mcx.common.limits import MAX_RECORDED_STEPS
 from mcx.common.progress import Progress
 from mcx.common.types import Seed
@@ -30,7 +30,7 @@ from mcx.runners.backends.native import (
 )
 from mcx.runners.backends.parallel import open_collector
 from mcx.runners.backends.sequential import create_strategy_runner, record_episodes
-from mcx.runners.return_intervals import Range, ReturnEstimator
+from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.sampling_config import SamplingConfig, open_sampling_config
 
 BATCH_SECONDS = 0.05  # through step(), batches grow until each takes this long

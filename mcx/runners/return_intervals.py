@@ -1,13 +1,18 @@
 """Confidence intervals for the results of `evaluate` and `evaluate_many`."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mcx.common.estimate import Estimate
-from mcx.common.intervals import compute_bounded_interval, compute_margin, compute_unseen_count
-from mcx.runners.return_summary import ReturnSummary, StandardError, is_squarable
-
-type Range = tuple[float, float]
+from mcx.common.intervals import (
+    Range,
+    StandardError,
+    Term,
+    compute_interval,
+    compute_unseen_count,
+    intersect_ranges,
+)
+from mcx.runners.return_summary import ReturnSummary, is_squarable
 
 _UNBOUNDED = -math.inf, math.inf
 # A range is loose if it exceeds the observed range by this factor, and if a missed outcome at its
@@ -54,7 +59,7 @@ class ReturnEstimator:
 
     def restrict_range(self, bounds: Range) -> None:
         """Intersect `return_range` with `bounds`."""
-        self.return_range = _intersect_ranges(self.return_range or bounds, bounds)
+        self.return_range = intersect_ranges(self.return_range or bounds, bounds)
 
     def get_observed_range(self, index: int) -> Range:
         """Return the smallest and largest sampled return of a strategy."""
@@ -79,57 +84,48 @@ class ReturnEstimator:
     def estimate_mean(self, index: int, baseline: int | None = None) -> Estimate:
         """Estimate the mean return of strategy `index`, less that of `baseline` if it is given."""
         summary, count = self.summary, self.summary.episode_count
-        indices = [index] if baseline is None else [index, baseline]
-        truncated_share = max(summary.truncated_counts.item(each) for each in indices) / count
+        signs = {index: 1} if baseline is None else {index: 1, baseline: -1}
+        truncated_share = max(map(summary.truncated_counts.item, signs)) / count
         if index == baseline:
             return Estimate(0.0, 0.0, 0.0, self.confidence, count, truncated_share)
-        value = summary.means.item(index)
-        value -= 0 if baseline is None else summary.means.item(baseline)
+        terms = [self._create_term(*each) for each in signs.items()]
+        value = sum(term.sign * term.value for term in terms)
         error = summary.compute_standard_error(index, baseline)
-        observed = _subtract_ranges(*map(self.get_observed_range, indices))
         doubts = () if error.is_resolved else (_SHORT_RUN_DOUBT,)
-        if self.return_range is not None:
-            bounds = _subtract_ranges(*[self.return_range] * len(indices))
-            bounds = min(bounds[0], observed[0]), max(bounds[1], observed[1])  # against rounding
-            margin = compute_margin(error.value, self.confidence, error.degrees_of_freedom)
-            unseen_probability = compute_unseen_count(self.confidence) / count
-            interval = compute_bounded_interval(value, margin, bounds, unseen_probability)
-            if not self.mean_squares.keys().isdisjoint(indices):
-                table_interval = self._compute_table_interval(value, error, observed, indices)
-                interval = _intersect_ranges(interval, table_interval)
-        elif observed[0] == observed[1]:
+        interval = compute_interval(terms, error, self.confidence, 1 / count)
+        if not self.mean_squares.keys().isdisjoint(signs):
+            interval = intersect_ranges(interval, self._compute_table_interval(signs, error))
+        elif self.return_range is None and all(len(set(term.outcome_range)) == 1 for term in terms):
             interval, doubts = _UNBOUNDED, (_EQUAL_RETURNS_DOUBT,)
-        else:
-            interval = self._compute_interval(value, error, observed)
         return Estimate(value, *interval, self.confidence, count, truncated_share, doubts=doubts)
 
-    def _compute_table_interval(
-        self, value: float, error: StandardError, observed: Range, indices: list[int]
-    ) -> Range:
+    def _create_term(self, index: int, sign: int) -> Term:
+        mean = self.summary.means.item(index)
+        minimum, maximum = self.get_observed_range(index)
+        if self.return_range is None:
+            return Term(sign, mean, _UNBOUNDED, (minimum, maximum))
+        # Rounding may put a sampled return outside `return_range`.
+        bounds = min(self.return_range[0], minimum), max(self.return_range[1], maximum)
+        return Term(sign, mean, bounds, bounds)
+
+    def _compute_table_interval(self, signs: dict[int, int], error: StandardError) -> Range:
+        """Bound the effect of missed outcomes by `mean_squares`, or else by `reward_range`."""
+        summary, count = self.summary, self.summary.episode_count
         missing_variance = sum(
-            max(self.mean_squares.get(index, 0) - self.summary.compute_variance(index), 0)
-            for index in indices
+            max(self.mean_squares.get(index, 0) - summary.compute_variance(index), 0)
+            for index in signs
         )
-        max_reward = max(map(abs, self.reward_range))
-        if not (math.isfinite(missing_variance) and is_squarable(max_reward)):
-            low, high = _subtract_ranges(*[self.reward_range] * len(indices))
-            return self._compute_interval(value, error, (observed[0] + low, observed[1] + high))
-        missing_error = math.sqrt(missing_variance / self.summary.episode_count)
-        error = replace(error, value=math.hypot(error.value, missing_error))
-        # The two variances do not reveal a rare difference between ordinary returns.
-        return self._compute_interval(value, error, observed if indices[1:] else (value, value))
-
-    def _compute_interval(self, value: float, error: StandardError, outcomes: Range) -> Range:
-        """Allow for a missed outcome at each end of `outcomes`, which does not bound the result."""
-        margin = compute_margin(error.value, self.confidence, error.degrees_of_freedom)
-        probability = compute_unseen_count(self.confidence) / self.summary.episode_count
-        below, above = (math.hypot(margin, probability * (value - end)) for end in outcomes)
-        return value - below, value + above
-
-
-def _subtract_ranges(first: Range, second: Range = (0.0, 0.0)) -> Range:
-    return first[0] - second[1], first[1] - second[0]
-
-
-def _intersect_ranges(first: Range, second: Range) -> Range:
-    return max(first[0], second[0]), min(first[1], second[1])
+        lowest, highest = self.reward_range
+        is_exact = math.isfinite(missing_variance) and is_squarable(max(-lowest, highest))
+        if is_exact:
+            lowest = highest = 0.0
+            missing_error = math.sqrt(missing_variance / count)
+            error = error._replace(value=math.hypot(error.value, missing_error))
+        terms = []
+        for index, sign in signs.items():
+            mean = summary.means.item(index)
+            # The two variances of a difference do not reveal a rare difference of ordinary returns.
+            is_complete = is_exact and len(signs) == 1
+            minimum, maximum = (mean, mean) if is_complete else self.get_observed_range(index)
+            terms.append(Term(sign, mean, _UNBOUNDED, (minimum + lowest, maximum + highest)))
+        return compute_interval(terms, error, self.confidence, 1 / count)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 lazy from scipy.special import fdtrc
 
 from mcx._core.evaluation import ReturnAccumulator
+from mcx.common.intervals import StandardError
 from mcx.common.types import FloatArray
 
 # Batch counts at which to test for dependence, since it may have any time scale.
@@ -28,15 +29,6 @@ def is_squarable(magnitude: float) -> bool:
 
 
 @dataclass(frozen=True)
-class StandardError:
-    """The standard error of a mean. `is_resolved` is False if the run is too short to tell it."""
-
-    value: float
-    degrees_of_freedom: float
-    is_resolved: bool = True
-
-
-@dataclass(frozen=True)
 class ReturnSummary:
     """The arrays are indexed by strategy. `batch_sizes` is empty for independent episodes."""
 
@@ -51,7 +43,7 @@ class ReturnSummary:
 
     @classmethod
     def from_accumulators(cls, accumulators: list[ReturnAccumulator]) -> Self:
-        """Summarise streams of episodes, placed one after another."""
+        """Summarise the concatenation of streams of episodes."""
         summaries = (cls._convert(each) for each in accumulators if each.episode_count)
         with np.errstate(over="ignore", invalid="ignore"):  # the comoments may overflow
             return reduce(cls._merge, summaries)

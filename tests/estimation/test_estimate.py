@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import mcx
 from mcx._core.estimation import PerDecisionWeights
 from mcx.envs import Blackjack, FixedLength, InfiniteVariance
-from mcx.estimation.estimator import METHODS
+from mcx.estimation.options import METHODS
 
 
 def make_constant(probability):

@@ -10,7 +10,7 @@ from bandit_logs import contains_value, make_bandit_log, sample_actions
 
 import mcx
 from mcx.data.action_masks import ActionMasks
-from mcx.estimation.estimator import METHODS
+from mcx.estimation.options import METHODS
 
 
 def estimate_rate(log, target, **options):

@@ -18,6 +18,7 @@ from mcx._core.evaluation import (
     ReturnEvaluator,
     compute_mean_square,
 )
+from mcx.common.intervals import Range
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import compute_return_range
 from mcx.policies.strategies import Strategy
@@ -32,7 +33,7 @@ from mcx.runners.backends.stepped_returns import (
     sample_paired_returns,
     sample_returns,
 )
-from mcx.runners.return_intervals import Range, ReturnEstimator
+from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.return_summary import ReturnSummary
 from mcx.runners.sampling_config import SamplingConfig
 

@@ -1,0 +1,127 @@
+"""What a log shows about one target: the input of method selection, intervals and doubts."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from mcx.common.importance_sampling import SAMPLINGS
+from mcx.common.intervals import Range
+from mcx.estimation.cross_fitting import CrossFitFolds
+from mcx.estimation.importance_weights import WeightSummary, apply_exponent
+from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
+from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE
+from mcx.estimation.point_estimators import PointEstimators
+from mcx.estimation.support import Cause, find_unsupported_steps
+from mcx.mdp.empirical_mdp import PolicyEvaluation
+
+_MAX_WEIGHT = 2.0**500  # so that sums of weights cannot overflow
+
+
+class LogDiagnostics:
+    """The statistics of one target on one log. Each is computed once, on first use."""
+
+    def __init__(
+        self,
+        estimators: PointEstimators,
+        get_folds: Callable[[], CrossFitFolds],
+        intervals: IntervalCalculator,
+    ) -> None:
+        self.dataset = estimators.dataset
+        self.target = estimators.target
+        self.intervals = intervals
+        self.options = intervals.options
+        self._estimators = estimators
+        self._get_folds = get_folds
+        self._calibrated_intervals: dict[str, Range] = {}
+
+    @cached_property
+    def weights(self) -> WeightSummary:
+        """The weights, with late ratios discounted unless the method uses whole episodes."""
+        is_whole = self.options.gamma == 1 or self.options.method in ("ordinary", "weighted")
+        sampling = "weighted" if is_whole else "discounting_aware_weighted"
+        return WeightSummary.from_weights(self._estimators.get_samples(sampling)[1])
+
+    @cached_property
+    def unsupported(self) -> dict[Cause, PointEstimate]:
+        """By cause, the discounted probability that the target takes an unsupported action."""
+        steps = find_unsupported_steps(self.dataset, self.target)
+        return {cause: self._estimators.estimate_arrival_sum(steps[cause]) for cause in steps}
+
+    @cached_property
+    def term(self) -> WeightedTerm:
+        """The estimate by each candidate method, and what its interval must allow for."""
+        points = {each: self._estimate_point(each) for each in self.options.candidate_methods}
+        weights = apply_exponent(*self._estimators.get_samples("weighted")[1]).clip(0, _MAX_WEIGHT)
+        shares = self.weights.shares
+        return WeightedTerm(points, shares, weights, self._bound_bias(), self._estimate_deficit())
+
+    @property
+    def is_supported(self) -> bool:
+        """Whether the log shows no lack of support for the target."""
+        weights = self.weights
+        return not (
+            self.unsupported
+            or (weights.mean_discrepancy > ROUNDING_TOLERANCE and not weights.is_degenerate)
+            or (self.target.is_tabular and self.dataset.has_unavailable_actions)
+        )
+
+    @property
+    def model_value(self) -> float:
+        """The target's value in the empirical MDP, or NaN if the solver did not converge."""
+        return self._model.start_value if self._model.converged else math.nan
+
+    @cached_property
+    def model_score(self) -> float:
+        """The evidence against the empirical MDP, in standard errors."""
+        return self._estimators.compute_model_score(self._get_folds(), self._model)
+
+    def get_unsupported_share(self, cause: Cause) -> float:
+        """Return the share of the target's episodes that take an action unsupported for `cause`."""
+        return self.unsupported[cause].value if cause in self.unsupported else 0.0
+
+    def get_interval(self, method: str) -> Range:
+        """Return the calibrated interval that is centred on the estimate by `method`."""
+        if method not in self._calibrated_intervals:
+            interval = self.intervals.compute_calibrated_interval([self.term], method)
+            self._calibrated_intervals[method] = interval
+        return self._calibrated_intervals[method]
+
+    @cached_property
+    def _model(self) -> PolicyEvaluation:
+        return self._estimators.evaluate_model(self._get_folds())
+
+    def _estimate_point(self, method: str) -> PointEstimate:
+        if method == "doubly_robust":
+            return self._estimators.estimate_doubly_robust(self._get_folds())
+        if method == "weighted_per_decision":
+            return self._estimators.estimate_per_decision(self.dataset.rewards)
+        return self._estimators.estimate_by_sampling(method)
+
+    def _estimate_deficit(self) -> PointEstimate | None:
+        """Estimate 1 minus the mean weight, if the target's actions may have been unavailable.
+
+        A logger that depends on more than the context may exclude them without any other trace. A
+        target that does too is assumed to obey the same restrictions, unless the log shows some.
+        """
+        dataset, weights = self.dataset, self.weights
+        is_uncertain = self.target.is_tabular and not dataset.is_mixture
+        if dataset.is_logger_tabular or not (is_uncertain or dataset.has_unavailable_actions):
+            return None
+        total = min(weights.mean, 1e100) * len(weights.shares)
+        return PointEstimate.from_samples(1 - total * weights.shares)
+
+    def _bound_bias(self) -> float:
+        """Bound the error from the part of the target's distribution that the log lacks."""
+        options, weights = self.options, self.weights
+        share = sum(
+            min(point.value, 1) + self.intervals.compute_margin(point)
+            for point in self.unsupported.values()
+        )
+        share = max(share, weights.mean_discrepancy)
+        if weights.is_degenerate and "doubly_robust" not in options.candidate_methods:
+            share = max(share, 1 - weights.mean)
+        # A method imputes a return within the range there, or 0 if it is one of the samplings.
+        imputed = [0] if options.method in SAMPLINGS else []
+        return share * float(np.ptp([*options.return_range, *imputed]))
