@@ -30,6 +30,8 @@ def run(tmp_path_factory):
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         elif name == "inventory":
             pytest.importorskip("numba")
+        if name not in WITHOUT_A_FIGURE:
+            pytest.importorskip("matplotlib")
         command = [sys.executable, EXAMPLES / f"{name}.py", "--quick"]
         process = subprocess.run(
             command, cwd=directory, env=environment, capture_output=True, text=True

@@ -36,6 +36,41 @@ print(*sorted(name for name in new if "cython" not in name and name != "numpy"))
     assert run_python(script, tmp_path).stdout.split() == ["mcx"]
 
 
+def run_without_optional_packages(script, directory):
+    packages = ["joblib", "matplotlib", "numba", "pandas", "pyarrow"]
+    return run_python(f"import sys; sys.modules |= dict.fromkeys({packages})\n{script}", directory)
+
+
+def test_star_import_and_help_need_no_optional_package(tmp_path):
+    script = """
+from mcx import *
+import mcx
+for value in mcx, mcx.envs, mcx.plot, *(getattr(mcx, name) for name in mcx.__all__):
+    help(value)
+"""
+    process = run_without_optional_packages(script, tmp_path)
+    assert process.returncode == 0, process.stderr
+    assert "Help on function read_episodes" in process.stdout
+    assert "blackjack_strategy(" in process.stdout
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        ("read_episodes('log.csv')", "install mcx with its `logs` extra"),
+        ("Episodes([[(0, 0, 1)]]).to_frame()", "install mcx with its `logs` extra"),
+        ("plot.errors([1], [[0.5]], 0)", "install mcx with its `plot` extra"),
+        (
+            "envs.Simulator(lambda rng: 0, lambda *_: 0, states=1, actions=1)",
+            "pip install numba",
+        ),
+    ],
+)
+def test_a_missing_optional_package_is_reported_by_the_call(call, remedy, tmp_path):
+    process = run_without_optional_packages(f"import mcx; mcx.{call}", tmp_path)
+    assert re.search(rf"\nImportError: .* needs \w+: {remedy}$", process.stderr), process.stderr
+
+
 def test_an_uncompiled_checkout_explains_how_to_build(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "mcx", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
     error = run_python("import mcx", tmp_path).stderr.strip().rpartition("\n")[2]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 lazy import pandas as pd
 
 from mcx.common.labels import normalize_label
+from mcx.common.optional_packages import require_package
 from mcx.common.types import Labels
 from mcx.data.action_masks import ActionMasks
 
@@ -25,13 +26,10 @@ def build_frame(
     """Return a DataFrame of `columns` and of `extra_columns`, whose names the user chose."""
     if duplicates := sorted(columns.keys() & extra_columns.keys()):
         raise ValueError(f"target_probabilities must not reuse the column names {duplicates}")
-    try:
-        make_series = pd.Series
-    except ModuleNotFoundError as error:
-        raise ImportError("to_frame needs pandas: install mcx with its `logs` extra") from error
+    require_package("pandas", "to_frame", "logs")
     # Without explicit dtypes, pandas would convert None in a text column to NaN.
     columns = {**columns, **extra_columns}
-    frame = pd.DataFrame({name: make_series(x, dtype=x.dtype) for name, x in columns.items()})
+    frame = pd.DataFrame({name: pd.Series(x, dtype=x.dtype) for name, x in columns.items()})
     if none_is_a_label:
         frame.attrs[NONE_IS_A_LABEL] = True
     return frame

@@ -6,18 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
+lazy import pyarrow as pa
 
 from mcx._core.episodes import encode_labels
 from mcx.common.limits import MAX_REWARD
+from mcx.common.optional_packages import require_package
 from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.episodes import Episodes
-from mcx.logs.action_masks import read_action_masks
-from mcx.logs.column import EncodedLabels, LogColumn, LogTable
-from mcx.logs.dataframes import read_dataframe
-from mcx.logs.files import read_files
-from mcx.logs.grouping import EpisodeRows, encode_integers, group_rows, read_terminated
 from mcx.logs.label_parsing import (
     MISSING_MARKERS,
     CellError,
@@ -25,8 +21,13 @@ from mcx.logs.label_parsing import (
     normalize_strings,
     parse_literals,
 )
-from mcx.logs.selection import ColumnSelection
+lazy from mcx.logs.action_masks import read_action_masks
+lazy from mcx.logs.column import EncodedLabels, LogColumn, LogTable
+lazy from mcx.logs.dataframes import read_dataframe
+lazy from mcx.logs.files import read_files
+lazy from mcx.logs.grouping import EpisodeRows, encode_integers, group_rows, read_terminated
 lazy from mcx.logs.minari import read_minari
+lazy from mcx.logs.selection import ColumnSelection
 
 type OptionalColumn = str | Literal[False] | None
 
@@ -104,6 +105,8 @@ def read_episodes(
 
     Raises
     ------
+    ImportError
+        If the `logs` extra is not installed.
     FileNotFoundError
         If `source` matches no file.
     TypeError
@@ -112,6 +115,7 @@ def read_episodes(
         If a column is missing, or a cell is empty, invalid or ambiguous. The message names the
         file, the parameter and the row.
     """
+    require_package("pyarrow", "read_episodes", "logs")
     dtypes = {} if dtypes is None else dtypes
     if not isinstance(dtypes, Mapping) or any(
         t not in (str, int, float, bool) for t in dtypes.values()

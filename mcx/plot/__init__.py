@@ -1,12 +1,9 @@
 """Plots of policies and results. Each function draws on `ax`, or on new axes, and returns them."""
 
-try:
-    from mcx.plot.blackjack import blackjack_strategy, blackjack_values
-    from mcx.plot.casino import casino_strategy
-    from mcx.plot.grids import grid_policy, racetrack_paths
-    from mcx.plot.results import errors, intervals, learning_curves
-except ModuleNotFoundError as error:
-    raise ImportError("mcx.plot needs matplotlib: install mcx with its `plot` extra") from error
+from mcx.plot.blackjack import blackjack_strategy, blackjack_values
+from mcx.plot.casino import casino_strategy
+from mcx.plot.grids import grid_policy, racetrack_paths
+from mcx.plot.results import errors, intervals, learning_curves
 
 __all__ = [
     "blackjack_strategy",

@@ -5,9 +5,9 @@ from itertools import product
 from typing import Any, NoReturn
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.patches import Rectangle
 
 from mcx.plot.style import GREY, INK, RED, new_axes
 from mcx.policies.policy import Policy

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from itertools import product
 from typing import Any
 
-from matplotlib.axes import Axes
+lazy from matplotlib.axes import Axes
 
 from mcx.envs.blackjack.basic_strategy import ACTIONS
 from mcx.plot.blackjack import draw_action_cell, raise_count_error

@@ -5,10 +5,10 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from matplotlib import pyplot
-from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from numpy.typing import NDArray
+lazy from matplotlib import pyplot
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.colors import ListedColormap
 
 from mcx.envs.adapter import EnvLike, resolve_env
 from mcx.envs.racetrack.env import Racetrack

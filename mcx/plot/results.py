@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.axes import Axes
 
 from mcx.plot.style import BLUE, INK, ORANGE, new_axes, style_axes
 

@@ -4,7 +4,6 @@ import math
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 from bandit_logs import contains_value, make_bandit_log, sample_actions
 
@@ -250,6 +249,7 @@ def test_a_target_column_that_depends_on_the_state_equals_its_table():
     columns = {"candidate": table[states, actions]}
     log = make_bandit_log(actions, rng.random(1000), 0.5, states, target_probabilities=columns)
     assert estimate_rate(log, "candidate") == estimate_rate(log, table)
+    pd = pytest.importorskip("pandas")
     assert estimate_rate(log, pd.DataFrame(table[:, ::-1], columns=[1, 0])) == estimate_rate(
         log, table
     )

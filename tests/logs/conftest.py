@@ -2,6 +2,9 @@ import pytest
 
 import mcx
 
+pytest.importorskip("pandas")
+pytest.importorskip("pyarrow")
+
 
 @pytest.fixture
 def read_text(tmp_path):

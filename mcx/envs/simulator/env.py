@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from functools import partial
-from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from mcx._core.envs import TupleStates
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS, MAX_DECLARED_STATES
+from mcx.common.optional_packages import require_package
 from mcx.common.types import Labels
 from mcx.common.validation import check_count
 from mcx.envs.simulator.base import CompiledEnv
@@ -158,8 +158,7 @@ def _create_simulator(
         raise TypeError(
             f"the functions must all be Python or Numba functions, or all C functions, got {given}"
         )
-    if find_spec("numba") is None:
-        raise ImportError("a simulator written in Python needs Numba: pip install numba")
+    require_package("numba", "a simulator written in Python")
     jitted = {name: jit_function(name, function) for name, function in functions.items()}
     layout = None if memory is None else (memory.shape, memory.dtype)
     entry_points = compile_entry_points(
