@@ -30,7 +30,10 @@ def run(tmp_path_factory):
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         elif name == "inventory":
             pytest.importorskip("numba")
-        if name not in WITHOUT_A_FIGURE:
+        elif name == "evaluate_from_logs":
+            pytest.importorskip("pandas")
+            pytest.importorskip("pyarrow")
+        else:
             pytest.importorskip("matplotlib")
         command = [sys.executable, EXAMPLES / f"{name}.py", "--quick"]
         process = subprocess.run(

@@ -59,6 +59,7 @@ for value in mcx, mcx.envs, mcx.plot, *(getattr(mcx, name) for name in mcx.__all
     [
         ("read_episodes('log.csv')", "install mcx with its `logs` extra"),
         ("Episodes([[(0, 0, 1)]]).to_frame()", "install mcx with its `logs` extra"),
+        ("Policy().to_frame()", "install mcx with its `logs` extra"),
         ("plot.errors([1], [[0.5]], 0)", "install mcx with its `plot` extra"),
         (
             "envs.Simulator(lambda rng: 0, lambda *_: 0, states=1, actions=1)",

@@ -6,6 +6,7 @@ from dataclasses import fields
 lazy import pandas as pd
 
 from mcx.common.estimate import Estimate, format_percentage, wrap_lines
+from mcx.common.optional_packages import require_package
 
 
 class Comparison[E: Estimate](Mapping[str, E]):
@@ -71,6 +72,7 @@ class Comparison[E: Estimate](Mapping[str, E]):
             One row per strategy, indexed by name, with a column for each attribute of the
             estimates, including `confidence`, `reliable`, `doubts` and `notes`.
         """
+        require_package("pandas", "to_frame", "logs")
         first = next(iter(self.values()))
         names = [*first.table_columns, "reliable", *(f.name for f in fields(first)), "notes"]
         columns = {name: [getattr(row, name) for row in self.values()] for name in names}

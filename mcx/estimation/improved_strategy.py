@@ -11,6 +11,7 @@ lazy import pandas as pd
 from mcx._core.episodes import PairVocabulary
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
+from mcx.common.optional_packages import require_package
 from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.data.label_codes import decode_labels
 from mcx.estimation.logged_dataset import LoggedDataset
@@ -126,6 +127,7 @@ class ImprovedStrategy(Strategy):
             A row for each logged state and a column for each action. If a state was logged with
             several action masks, the index has a second level that holds the legal actions.
         """
+        require_package("pandas", "to_frame", "logs")
         states, actions, legal = list(self._contexts.values()), self.actions, None
         index = pd.Index(states, name="state", tupleize_cols=False)
         if self._legal is not None and len(states) > len(self._state_contexts):

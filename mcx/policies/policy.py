@@ -14,6 +14,7 @@ from mcx._core.planning import export_table, merge_counts
 from mcx._core.values import RETURN_STATS_DTYPE, ValueTable
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS
+from mcx.common.optional_packages import require_package
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import check_count, find_first
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, update_values
@@ -170,6 +171,7 @@ class Policy(ValueTable):
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each learnt pair: state, action, value, visits and standard_error."""
+        require_package("pandas", "to_frame", "logs")
         vocabulary, cells, _ = self._export()
         learnt = np.flatnonzero(cells["status"])
         learnt = learnt[np.lexsort((vocabulary.pair_action[learnt], vocabulary.pair_state[learnt]))]

@@ -34,13 +34,21 @@ def wrap_steps(request):
     return request.param
 
 
+def list_statistics(policy):
+    return [
+        (state, action, value, policy.visits(state, action), policy.standard_error(state, action))
+        for state in policy.states()
+        for action, value in policy.actions(state).items()
+    ]
+
+
 @pytest.fixture
 def policy():
     policy = mcx.Policy(actions=2)
     mcx.MonteCarlo()([("s", 0, 5)], policy)
-    before = policy.to_frame()
+    before = list_statistics(policy)
     yield policy
-    assert policy.to_frame().equals(before)
+    np.testing.assert_equal(list_statistics(policy), before)
 
 
 @pytest.mark.parametrize("learner", [mcx.MonteCarlo(), mcx.OffPolicyMonteCarlo(), mcx.Retrace()])

@@ -14,6 +14,7 @@ lazy import joblib
 
 from mcx._core.engine import StrategyRunner
 from mcx._core.rng import make_seed_sequence
+from mcx.common.optional_packages import require_package
 from mcx.data.episodes import Episodes
 from mcx.policies.strategies import Strategy
 from mcx.runners.backends.sequential import create_strategy_runner, pack_episodes, record_episodes
@@ -52,11 +53,8 @@ class Block(NamedTuple):
 @contextmanager
 def create_joblib_pool(n_jobs: int) -> Iterator[Any]:
     """Yield workers of joblib's current backend, which return their results lazily and in order."""
-    try:
-        pool = joblib.Parallel(n_jobs=n_jobs, return_as="generator", batch_size=1)
-    except ImportError as error:
-        raise ImportError(f"n_jobs={n_jobs} needs joblib: install mcx[parallel]") from error
-    with pool:
+    require_package("joblib", f"n_jobs={n_jobs}", "parallel")
+    with joblib.Parallel(n_jobs=n_jobs, return_as="generator", batch_size=1) as pool:
         yield pool
 
 
