@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from itertools import compress
 from typing import Any, final
 
@@ -328,10 +329,10 @@ class CallableStrategy(Strategy):
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
-        rows = [self._evaluate_function(state, actions) for state in states]
+        rows = [self._evaluate_row(actions, state, None) for state in states]
         return np.array(rows, np.float64).reshape(len(states), len(actions))
 
-    def _evaluate_function(self, state: Hashable, actions: Labels) -> list[float]:
+    def _evaluate_row(self, actions: Labels, state: Hashable, mask: bytes | None) -> list[float]:
         row = []
         for action in actions:
             probability = self.function(state, action)
@@ -346,7 +347,7 @@ class CallableStrategy(Strategy):
     def _make_lookup(self, actions: Labels | None) -> Lookup:
         if actions is None:
             return self.function  # type: ignore[return-value]  # it is never given a mask
-        return make_row_lookup(lambda state, _: self._evaluate_function(state, actions), actions)
+        return make_row_lookup(partial(self._evaluate_row, actions), actions)
 
 
 def _check_signature(function: Callable[..., Any]) -> None:
