@@ -14,13 +14,16 @@ from mcx.data.action_masks import ActionMasks
 from mcx.data.episode import Episode, returns
 from mcx.data.episodes import Episodes
 from mcx.learners import (
+    CertaintyEquivalence,
+    Learner,
     MonteCarlo,
     MonteCarloPrediction,
     OffPolicyMonteCarlo,
     OffPolicyPrediction,
+    QLearning,
     Retrace,
+    Sarsa,
 )
-from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.learners.schedules import Exponential, Forgetting, Linear
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import Deterministic, EpsilonGreedy, Uniform
@@ -55,14 +58,17 @@ __all__ = [
     "Estimate",
     "Exponential",
     "Forgetting",
+    "Learner",
     "Linear",
     "MonteCarlo",
     "MonteCarloPrediction",
     "OffPolicyMonteCarlo",
     "OffPolicyPrediction",
     "Policy",
+    "QLearning",
     "Retrace",
     "Run",
+    "Sarsa",
     "Uniform",
     "compare",
     "estimate",

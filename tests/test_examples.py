@@ -69,6 +69,13 @@ def test_blackjack(run):
     assert int(re.search(r"(\d+) of 200 cells", output)[1]) >= 190
 
 
+def test_cliff_walking(run):
+    output, _ = run("cliff_walking")
+    assert read_row(output, "Q-learning") == [pytest.approx(-50, abs=5), -13]
+    assert read_row(output, "Sarsa") == [pytest.approx(-27, abs=5), -17]
+    assert read_row(output, "Monte Carlo")[0] < read_row(output, "Sarsa")[0]
+
+
 def test_figure_5_1(run):
     output, _ = run("figure_5_1")
     assert read_row(output, "(13, 2, True, False)")[-1] == -0.2772

@@ -5,35 +5,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.episodes import EpisodeStore
-from mcx._core.planning import Explorer
+from mcx._core.planning import Agent
 from mcx.data.action_masks import ActionMasks
 from mcx.policies.policy import Policy
 
 TRUNCATIONS: dict[str, int]
 
-class LearnerConfig:
+NO_FINAL_STATE: str
+
+class UpdateRule:
     def __init__(
         self,
-        kind: str,
-        gamma: float,
-        truncation: str,
+        gamma: float = 1,
+        truncation: str = "terminal",
+        *,
         first_visit: bool = False,
         state_values: bool = False,
         step_size: float = 0,
         forgetting: float = 0,
         step_size_function: Callable[[int], float] | None = None,
         sampling: dict[str, float] | None = None,
-        trace: float = 1,
-        target_table: NDArray[np.float64] | None = None,
+        **subclass_arguments: Any,
     ) -> None: ...
+    @property
+    def needs_behaviour(self) -> bool: ...
+    @property
+    def state_values(self) -> bool: ...
+    @property
+    def counts_transitions(self) -> bool: ...
 
-"""Only Cython calls this module: see src/learning/off_policy.pxd."""
-"""Only Cython calls this module: see src/learning/on_policy.pxd."""
-"""Only Cython calls this module: see src/learning/retrace.pxd."""
-NO_FINAL_STATE: str
+class SampleAverageRule(UpdateRule): ...
+class StepSizeRule(UpdateRule): ...
+class ImportanceSamplingRule(UpdateRule): ...
+class OffPolicyControlRule(UpdateRule): ...
+class RetraceRule(UpdateRule): ...
+class CountingRule(UpdateRule): ...
+class TemporalDifferenceRule(UpdateRule): ...
 
 class Learner:
-    _config: LearnerConfig
+    _rule: UpdateRule
     _last_policy: Policy | None
     @property
     def _usable_steps(self) -> int: ...
@@ -57,5 +67,5 @@ class Learner:
         training: object,
     ) -> None: ...
 
-class CountingLearner(Learner):
-    def _bind_explorer(self, explorer: Explorer) -> None: ...
+class TemporalDifferenceAgent(Agent):
+    def __init__(self, table: Policy, learner: Learner) -> None: ...

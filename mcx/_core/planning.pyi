@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from mcx._core.episodes import PairVocabulary
 from mcx._core.values import ValueTable
 from mcx.common.types import BoolArray, FloatArray, IndexArray
+from mcx.policies.policy import Policy
 
 @final
 class OutcomeTable:
@@ -111,12 +112,14 @@ class EmpiricalModel:
 
 class MarkovTest: ...
 
-class Explorer:
+class Agent:
+    @property
+    def table(self) -> Policy: ...
+
+class Explorer(Agent):
     def __init__(
         self, table: ValueTable, gamma: float, uses_coverage: bool, backups_per_step: float
     ) -> None: ...
-    @property
-    def table(self) -> ValueTable: ...
     @property
     def has_hidden_state(self) -> bool: ...
     def add_legal_actions(

@@ -5,6 +5,7 @@ from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.learners.off_policy import OffPolicyMonteCarlo, OffPolicyPrediction
 from mcx.learners.on_policy import MonteCarlo, MonteCarloPrediction
 from mcx.learners.retrace import Retrace
+from mcx.learners.temporal_difference import QLearning, Sarsa
 
 __all__ = [
     "CertaintyEquivalence",
@@ -13,5 +14,7 @@ __all__ = [
     "MonteCarloPrediction",
     "OffPolicyMonteCarlo",
     "OffPolicyPrediction",
+    "QLearning",
     "Retrace",
+    "Sarsa",
 ]

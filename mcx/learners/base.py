@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mcx._core import learning as core
-from mcx._core.learning import TRUNCATIONS, LearnerConfig
+from mcx._core.learning import TRUNCATIONS, UpdateRule
+from mcx._core.planning import Agent
 from mcx.common.types import FloatArray, Labels
 from mcx.common.validation import check_choice, check_gamma, find_first
 from mcx.data.action_masks import ActionMasks
@@ -44,9 +45,14 @@ class TrainingState:
 class Learner(core.Learner):
     """Base class of the learners. `learner(episode, policy)` updates `policy`.
 
-    Parameters are attributes, validated on assignment. A subclass passes them to `__init__`, lists
-    their validators in `_validators`, and implements `_get_config_arguments`. A new update rule
-    overrides the compiled method `apply_update`, and then also runs on the native engine.
+    A subclass that defines `__call__(episode, policy)` works in `train`, through step(). Each step
+    of `episode` is then (state, action, reward, probability), and a truncated episode is an
+    `Episode`.
+
+    Parameters
+    ----------
+    **parameters
+        They become attributes, which are validated on assignment and shown by `repr`.
 
     Attributes
     ----------
@@ -59,32 +65,37 @@ class Learner(core.Learner):
         The `epsilon` that `train` uses by default.
     uses_directed_exploration : bool
         Whether `train` by default seeks out the pairs that have been tried least.
-    counts_transitions : bool
-        Whether the learner stores transition counts in the policy.
-    learns_state_values : bool
-        Whether the learner estimates V as well as Q.
-    is_off_policy : bool
-        Whether the update divides by the behaviour policy's probabilities.
     """
 
-    gamma: float
-    truncation: str
+    gamma: float = 1.0
+    truncation: str = "terminal"
 
     default_exploration: ClassVar[float | Callable[[float], float]] = 0.1
     uses_directed_exploration: ClassVar[bool] = False
-    counts_transitions: ClassVar[bool] = False
-    learns_state_values: ClassVar[bool] = False
-    is_off_policy: ClassVar[bool] = False
 
     _validators: ClassVar[Validators] = {
         "gamma": check_gamma,
         "truncation": partial(check_choice, "truncation", options=TRUNCATIONS),
     }
-    _parameters: dict[str, Any]  # as validated, so a strategy is always a Strategy
+    _parameters: Mapping[str, Any] = frozendict()  # as validated, so a strategy is a Strategy
 
     def __init__(self, **parameters: Any) -> None:
-        vars(self)["_parameters"] = {}
         self._set_parameters(parameters)
+
+    @property
+    def is_off_policy(self) -> bool:
+        """Whether the update divides by the behaviour policy's probabilities."""
+        return self._rule.needs_behaviour
+
+    @property
+    def learns_state_values(self) -> bool:
+        """Whether the learner estimates V as well as Q."""
+        return self._rule.state_values
+
+    @property
+    def counts_transitions(self) -> bool:
+        """Whether the update only counts transitions, so that `train` must plan the values."""
+        return self._rule.counts_transitions and self.supports_native_engine
 
     @property
     def target_strategy(self) -> Strategy | None:
@@ -101,8 +112,9 @@ class Learner(core.Learner):
         """False if a subclass overrides `__call__`, which the engine does not call."""
         return type(self).__call__ is core.Learner.__call__
 
-    def end_round(self, policy: Policy) -> None:
-        """Hook that `train` calls after a round of updates, before it reads `policy` again."""
+    def create_agent(self, policy: Policy) -> Agent | None:
+        """Return what selects and learns each step in `train`, or None to learn whole episodes."""
+        return None
 
     def make_training_update(
         self, actions: Labels, improve_every: int | None, target: CachedStrategy | None = None
@@ -138,7 +150,7 @@ class Learner(core.Learner):
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_parameters", ()):
+        if name in self._parameters:
             self._set_parameters({name: value})
         elif name.startswith("_") or not type(self).__module__.startswith("mcx.learners."):
             super().__setattr__(name, value)
@@ -157,17 +169,19 @@ class Learner(core.Learner):
         parameters = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._parameters)
         return f"{type(self).__name__}({parameters})"
 
-    def _get_config_arguments(self) -> dict[str, Any]:
-        """Return the arguments of `LearnerConfig`. `gamma` and `truncation` may be omitted."""
-        raise NotImplementedError
+    def _create_rule(self) -> UpdateRule:
+        """Return the compiled update for the current parameters. This one only raises."""
+        return UpdateRule()
 
     def _set_parameters(self, parameters: dict[str, Any]) -> None:
-        validated = {name: self._validators[name](value) for name, value in parameters.items()}
-        vars(self)["_parameters"] = self._parameters | validated
+        validated = {
+            name: self._validators[name](value) if name in self._validators else value
+            for name, value in parameters.items()
+        }
+        vars(self)["_parameters"] = {**self._parameters, **validated}
         for name, value in validated.items():  # a strategy reads back in its original form
             vars(self)[name] = parameters[name] if isinstance(value, Strategy) else value
-        defaults: dict[str, Any] = {"gamma": self.gamma, "truncation": self.truncation}
-        self._config = LearnerConfig(**defaults | self._get_config_arguments())
+        self._rule = self._create_rule()
 
     def _require_behaviour(self) -> Strategy:
         if self.behaviour_strategy is None:
@@ -234,8 +248,6 @@ class Learner(core.Learner):
 
 class Prediction(Learner):
     """Base class of the learners that estimate V as well as Q. The policy stores both."""
-
-    learns_state_values = True
 
     def value(self, state: Any) -> float:
         """Return V(state) from the policy that this learner last updated, or 0.0 if unknown."""

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mcx._core.learning import CountingLearner
+from mcx._core.learning import CountingRule
+from mcx._core.planning import Explorer
 from mcx.common.validation import check_gamma
 from mcx.data.episodes import Episodes
 from mcx.learners.base import Learner
@@ -14,7 +15,7 @@ WORK_PER_CALL = 2**18
 WORK_PER_STEP = 2**10
 
 
-class CertaintyEquivalence(Learner, CountingLearner):
+class CertaintyEquivalence(Learner):
     """Counts the outcomes of each pair, and takes the optimal values of that empirical MDP.
 
     It is the default learner of `train`, where it also directs exploration. It has no step size,
@@ -53,7 +54,6 @@ class CertaintyEquivalence(Learner, CountingLearner):
     truncation = "bootstrap"
 
     uses_directed_exploration = True
-    counts_transitions = True
     _validators = frozendict(gamma=lambda gamma: None if gamma is None else check_gamma(gamma))
 
     def __init__(self, gamma: float | None = None) -> None:
@@ -76,5 +76,14 @@ class CertaintyEquivalence(Learner, CountingLearner):
     def _make_divergence_error(self, cause: str) -> ValueError:
         return ValueError(f"{cause}, so values diverge with gamma=1; lower gamma, or omit it")
 
-    def _get_config_arguments(self) -> dict[str, Any]:
-        return {"kind": "custom", "gamma": 1.0 if self.gamma is None else self.gamma}
+    def _create_rule(self) -> CountingRule:
+        return CountingRule(1.0, self.truncation)
+
+
+class TransitionCounter(Learner):
+    """Counts into the table of `explorer`, and leaves the planning to `train`."""
+
+    truncation = "bootstrap"
+
+    def __init__(self, explorer: Explorer) -> None:
+        self._rule = CountingRule(1.0, self.truncation, explorer=explorer)

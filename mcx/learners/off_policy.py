@@ -1,8 +1,8 @@
 """Off-policy Monte Carlo prediction and control (Sutton and Barto, Sections 5.5 to 5.9)."""
 
 from functools import partial
-from typing import Any
 
+from mcx._core.learning import ImportanceSamplingRule, OffPolicyControlRule
 from mcx.common.importance_sampling import SAMPLINGS, get_importance_coefficients
 from mcx.common.validation import check_choice
 from mcx.learners.base import Learner, Prediction
@@ -36,7 +36,6 @@ class OffPolicyMonteCarlo(Learner):
     behaviour: StrategyLike | None
 
     default_exploration = 0.4
-    is_off_policy = True
     _validators = frozendict(Learner._validators, behaviour=_check_behaviour)
 
     def __init__(
@@ -47,8 +46,8 @@ class OffPolicyMonteCarlo(Learner):
     ) -> None:
         super().__init__(gamma=gamma, behaviour=behaviour, truncation=truncation)
 
-    def _get_config_arguments(self) -> dict[str, Any]:
-        return {"kind": "off_policy_control"}
+    def _create_rule(self) -> OffPolicyControlRule:
+        return OffPolicyControlRule(self.gamma, self.truncation)
 
 
 class OffPolicyPrediction(Prediction):
@@ -82,7 +81,6 @@ class OffPolicyPrediction(Prediction):
     first_visit: bool
 
     default_exploration = 1.0
-    is_off_policy = True
     _validators = frozendict(
         Learner._validators,
         target=as_strategy,
@@ -109,11 +107,12 @@ class OffPolicyPrediction(Prediction):
             truncation=truncation,
         )
 
-    def _get_config_arguments(self) -> dict[str, Any]:
+    def _create_rule(self) -> ImportanceSamplingRule:
         target = self.target_strategy
-        return {
-            "kind": "off_policy_prediction",
-            "first_visit": self.first_visit,
-            "sampling": get_importance_coefficients(self.sampling, self.gamma),
-            "target_table": target.array if type(target) is ArrayStrategy else None,
-        }
+        return ImportanceSamplingRule(
+            self.gamma,
+            self.truncation,
+            first_visit=self.first_visit,
+            sampling=get_importance_coefficients(self.sampling, self.gamma),
+            target_table=target.array if type(target) is ArrayStrategy else None,
+        )

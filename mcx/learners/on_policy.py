@@ -1,8 +1,8 @@
 """On-policy Monte Carlo prediction and control (Sutton and Barto, Sections 5.1 to 5.4)."""
 
 from functools import partial
-from typing import Any
 
+from mcx._core.learning import SampleAverageRule, StepSizeRule, UpdateRule
 from mcx.common.validation import check_flag
 from mcx.learners.base import Learner, Prediction
 from mcx.learners.schedules import StepSize, check_step_size, get_step_size_arguments
@@ -56,11 +56,11 @@ class MonteCarlo(Learner):
     ) -> None:
         super().__init__(gamma=gamma, first_visit=first_visit, alpha=alpha, truncation=truncation)
 
-    def _get_config_arguments(self) -> dict[str, Any]:
+    def _create_rule(self) -> UpdateRule:
         if self.alpha is None:
-            return {"kind": "sample_average", "first_visit": self.first_visit}
+            return SampleAverageRule(self.gamma, self.truncation, first_visit=self.first_visit)
         step_size = get_step_size_arguments(self.alpha)
-        return {"kind": "step_size", "first_visit": self.first_visit, **step_size}
+        return StepSizeRule(self.gamma, self.truncation, first_visit=self.first_visit, **step_size)
 
 
 class MonteCarloPrediction(Prediction):
@@ -86,5 +86,7 @@ class MonteCarloPrediction(Prediction):
     ) -> None:
         super().__init__(gamma=gamma, first_visit=first_visit, truncation=truncation)
 
-    def _get_config_arguments(self) -> dict[str, Any]:
-        return {"kind": "sample_average", "first_visit": self.first_visit, "state_values": True}
+    def _create_rule(self) -> UpdateRule:
+        return SampleAverageRule(
+            self.gamma, self.truncation, first_visit=self.first_visit, state_values=True
+        )

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from mcx._core.learning import RetraceRule
 from mcx.common.types import Labels
 from mcx.common.validation import check_fraction
 from mcx.data.episodes import Episodes
@@ -80,9 +81,9 @@ class Retrace(Learner):
 
         return update_and_check
 
-    def _get_config_arguments(self) -> dict[str, Any]:
-        step_size = get_step_size_arguments(self.alpha or Forgetting(1))
-        return {"kind": "retrace", "trace": self.trace, **step_size}
+    def _create_rule(self) -> RetraceRule:
+        step_size = get_step_size_arguments(self.alpha)
+        return RetraceRule(self.gamma, self.truncation, trace=self.trace, **step_size)
 
 
 class LoopDetector:

@@ -96,8 +96,10 @@ def check_step_size(alpha: StepSize | None) -> StepSize | None:
     return float(alpha)
 
 
-def get_step_size_arguments(alpha: StepSize) -> dict[str, Any]:
-    """Return the arguments of `LearnerConfig` that select the step size `alpha`."""
+def get_step_size_arguments(alpha: StepSize | None) -> dict[str, Any]:
+    """Return the arguments of `UpdateRule` that select `alpha`, or 1 / n if that is None."""
+    if alpha is None:
+        return {"forgetting": 1}
     if type(alpha) is Forgetting:
         return {"forgetting": alpha.k}
     return {"step_size_function" if callable(alpha) else "step_size": alpha}

@@ -26,10 +26,10 @@ def check_coverage(
 
 
 def compute_covered_target(
-    target: Strategy, behaviour: Strategy | None, states: Labels, actions: Labels, masks: BoolArray
+    target: Strategy, behaviour: Strategy | None, actions: Labels, states: Labels, masks: BoolArray
 ) -> FloatArray:
     """Return the target's checked probabilities. A behaviour of None takes every legal action."""
     probabilities = target.compute_probabilities(states, actions, masks)
-    played = masks if behaviour is None else behaviour.compute_probabilities(states, actions, masks)
-    check_coverage(states, actions, probabilities, played)
+    taken = masks if behaviour is None else behaviour.compute_probabilities(states, actions, masks)
+    check_coverage(states, actions, probabilities, taken)
     return probabilities

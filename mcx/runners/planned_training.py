@@ -1,15 +1,11 @@
-"""The phases of a run of `CertaintyEquivalence`: exploration, a fallback, and evaluation."""
+"""The phases of a run that plans on transition counts: exploration, a fallback, and evaluation."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
 from typing import Any
 
-from mcx._core.planning import Explorer
 from mcx._core.rng import make_seed_sequence
-from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.learners.on_policy import MonteCarlo
 from mcx.learners.schedules import Forgetting, Linear
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
@@ -17,116 +13,89 @@ from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
 from mcx.mdp.regret_bound import meets_tolerance
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import as_strategy
-from mcx.runners.backends.evaluators import Evaluator, open_evaluator
-from mcx.runners.backends.stepped_training import InterpretedBackend
+from mcx.runners.backends.evaluators import open_evaluator
+from mcx.runners.backends.held_out_evaluation import EvaluationBackend
+from mcx.runners.budget import UNLIMITED, Budget
 from mcx.runners.return_intervals import ReturnEstimator
-from mcx.runners.training_config import (
-    UNLIMITED,
-    Budget,
-    Checkpoints,
-    Totals,
-    TrainingConfig,
-    sample_schedule,
-)
-from mcx.runners.training_driver import TrainingDriver
+from mcx.runners.run import Run
+from mcx.runners.training_config import TrainingConfig, sample_schedule
+from mcx.runners.training_driver import Phase, Phases, iterate_learning_phase
 
-# The planning that each step pays for, in pairs and outcomes read by sweeps.
-NATIVE_WORK_PER_STEP = 3
-STEPPED_WORK_PER_STEP = 64
-FINAL_WORK_PER_STEP = 8
-MIN_CHECKPOINT_WORK = 2**22
+# The planning before a callback, and after the last step.
+MIN_CHECKPOINT_BACKUPS = 2**22
+CHECKPOINT_BACKUPS_PER_STEP = 64
+FINAL_BACKUPS_PER_STEP = 8
 
 FIRST_TOLERANCE_STEPS = 1000
 TOLERANCE_GROWTH = 1.5  # of the steps, between two checks of the regret bound
-MIN_FALLBACK_STEPS = 2**20  # in a run whose only budget is a tolerance
+
+# The budget of the fallback, in a run whose only budget is a tolerance.
+MIN_FALLBACK_STEPS = 2**20
+FALLBACK_GROWTH = 20  # of the steps
+
 FALLBACK_GAMMA = 0.99
 FALLBACK_EPSILON = Linear(0.5, 0)
-SHORTEST_PATH_GAMMA = 0.9
+SHORTEST_PATH_GAMMA = 0.9  # a reward that decays with time favours short paths
+SELECTION_DIVISOR = 25  # of the learning budget, for comparing the fallback's candidates
 EVALUATION_CONFIDENCE = 0.95
 
 
-def attach_explorer(
-    config: TrainingConfig, table: Policy, gamma: float | None, is_native: bool, uses_coverage: bool
-) -> TrainingConfig:
-    """Return `config` with an explorer that counts into `table`, and directs play if it can."""
-    if gamma is None:
-        gamma = 1 - 1 / (2 * config.max_steps + 2)
-    if not is_native and config.n_jobs is not None:  # frozen coverage needs a time limit to end
-        uses_coverage &= config.max_steps < DEFAULT_MAX_STEPS
-    work_per_step = NATIVE_WORK_PER_STEP if is_native else STEPPED_WORK_PER_STEP
-    explorer = Explorer(table, gamma, uses_coverage, work_per_step)
-    return replace(config, explorer=explorer, explorer_directs_play=config.behaviour is None)
-
-
-class EvaluationBackend(InterpretedBackend):
-    """Samples episodes with a fixed policy, for their mean return."""
-
-    def __init__(self, evaluator: Evaluator, checkpoints: Checkpoints) -> None:
-        super().__init__(checkpoints)
-        self.evaluator = evaluator
-
-    def play(self, target: Budget) -> None:
-        episodes, steps, *_ = self.totals
-        # The margin of 8 mean lengths keeps all but the last episode within the step target.
-        count = min(episodes, (target.steps - steps) * episodes // (8 * steps or 1))
-        count = target.episodes - episodes if target.steps > UNLIMITED / 1000 else max(count, 1)
-        self.evaluator.advance(min(episodes + count, target.episodes))
-        self.totals = Totals(**self.evaluator.totals)  # type: ignore[arg-type]
-
-
 class PlannedTraining:
-    """One run of `CertaintyEquivalence`. `config` has its explorer."""
+    """One run of a learner that counts transitions. `config` has its explorer."""
 
     def __init__(
-        self, driver: TrainingDriver, config: TrainingConfig, objective: Objective
+        self, run: Run, config: TrainingConfig, budget: Budget, objective: Objective
     ) -> None:
-        self.driver, self.run, self.objective = driver, driver.run, objective
-        self.config = replace(config, stops_on_hidden_state=config.behaviour is None)
-        self.budget, self.seeds = driver.budget, make_seed_sequence(config.seed)
-        self.solved_steps, self.is_policy_final = 0, False
-        self.run._objective, driver.before_callback = objective, self._update_at_checkpoint
+        self.run = run
+        self.config = config
+        self.budget = budget
+        self.objective = run._objective = objective
+        self.seeds = make_seed_sequence(config.seed)
+        self.solved_steps = 0
+        self.is_policy_final = False
 
-    def train(self, tolerance: float | None) -> None:
+    def iterate_phases(self, tolerance: float | None) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
-        self.run.has_met_tolerance = None if tolerance is None else False
+        run = self.run
+        run.has_met_tolerance = None if tolerance is None else False
         try:
-            if self._explore(tolerance) and self.config.stops_on_hidden_state:
-                self._fall_back_on_monte_carlo()
+            yield from self._explore(tolerance)
+            if run.has_hidden_state and self.config.behaviour is None:
+                yield from self._fall_back_on_monte_carlo()
         finally:  # a run that is cut off keeps what it has learnt
-            self._finalise_policy()
-        totals = self.driver.totals
+            if not self.is_policy_final:
+                self._update_final_values()
         # The evaluation is at most a tenth of a run that has stopped short of its budget.
-        episodes = totals.episodes + _count_evaluation_episodes(totals.episodes)
-        if tolerance is None or self._get_learning_end(self.budget).is_spent(totals):
+        episodes = run.episodes + _count_evaluation_episodes(run.episodes)
+        if tolerance is None or self._get_learning_end().is_spent(run):
             episodes = UNLIMITED
         end = Budget(min(self.budget.episodes, episodes), self.budget.steps)
-        self.run._estimator = self._evaluate(self.run.policy, end, min_episodes=2)
+        run._estimator = yield from self._evaluate(run.policy, end, min_episodes=2)
 
-    def _explore(self, tolerance: float | None) -> bool:
-        """Sample until the learning budget or the tolerance is met. Return True on hidden state."""
-        driver, explorer, check_steps = self.driver, self.config.explorer, FIRST_TOLERANCE_STEPS
+    def _explore(self, tolerance: float | None) -> Phases:
+        """Sample until the learning budget or the tolerance is met, or state is hidden."""
+        run, explorer, epsilons = self.run, self.config.explorer, self.config.epsilons
         assert explorer is not None
-        while not (end := self._get_learning_end(self.budget)).is_spent(driver.totals):
-            if tolerance is not None:
-                end = Budget(end.episodes, min(end.steps, check_steps))
-            epsilons = self.config.epsilons
-            first = self.budget.get_schedule_index(len(epsilons), *driver.totals[:2])
+        check_steps = UNLIMITED if tolerance is None else FIRST_TOLERANCE_STEPS
+        while not (end := self._get_learning_end()).is_spent(run):
+            end = Budget(end.episodes, min(end.steps, check_steps))
+            first = self.budget.get_schedule_index(len(epsilons), run.episodes, run.steps)
             last = self.budget.get_schedule_index(len(epsilons), *end)
-            driver.train(self._reseed(self.config, epsilons=epsilons[first : last + 1]), end)
-            self.run.has_hidden_state = explorer.has_hidden_state
-            if self.run.has_hidden_state and (self.config.behaviour is None or tolerance):
-                break
+            config = self._derive_config(epsilons=epsilons[first : last + 1])
+            yield from iterate_learning_phase(config, run, end, self._update_at_checkpoint)
+            run.has_hidden_state = explorer.has_hidden_state
+            if run.has_hidden_state and (self.config.behaviour is None or tolerance):
+                return
             if tolerance is not None:
                 self._update_values(DEFAULT_MAX_BACKUPS)
-                if meets_tolerance(self.run.policy, self.objective, tolerance):
-                    self.run.has_met_tolerance = True
-                    break
-                check_steps = int(TOLERANCE_GROWTH * driver.totals.steps)
-        return self.run.has_hidden_state
+                run.has_met_tolerance = meets_tolerance(run.policy, self.objective, tolerance)
+                if run.has_met_tolerance:
+                    return
+                check_steps = int(TOLERANCE_GROWTH * run.steps)
 
-    def _get_learning_end(self, budget: Budget) -> Budget:
-        """Reserve a twentieth of `budget`, or up to a tenth if that would be too few episodes."""
-        episodes, steps, *_ = self.driver.totals
+    def _get_learning_end(self) -> Budget:
+        """Reserve a twentieth of the budget, or up to a tenth if that would be too few episodes."""
+        budget, episodes, steps = self.budget, self.run.episodes, self.run.steps
         reserve = budget.steps // 10  # until the length of an episode is known
         if episodes and 2 * steps / episodes > reserve:
             reserve = 0
@@ -135,79 +104,68 @@ class PlannedTraining:
         reserved_episodes = _count_evaluation_episodes(budget.episodes)
         return Budget(budget.episodes - reserved_episodes, budget.steps - reserve)
 
-    def _fall_back_on_monte_carlo(self) -> None:
+    def _fall_back_on_monte_carlo(self) -> Phases:
         """Continue with Monte Carlo control while counting, and keep the best-scoring policy."""
-        driver, config, policy = self.driver, self.config, self.run.policy
+        run, has_time_limit = self.run, isinstance(self.objective, FiniteHorizon)
         if min(self.budget) == UNLIMITED:
-            self.budget = Budget(steps=max(MIN_FALLBACK_STEPS, 20 * driver.totals.steps))
-        gamma, truncation = self.objective.gamma, "bootstrap"
-        if isinstance(self.objective, FiniteHorizon):
-            gamma = FALLBACK_GAMMA if driver.totals.truncated else 1.0
-        if gamma == 1:
-            truncation = "terminal"
-        fallback = self._reseed(
-            config,
+            self.budget = Budget(steps=max(MIN_FALLBACK_STEPS, FALLBACK_GROWTH * run.steps))
+        gamma = FALLBACK_GAMMA if has_time_limit and run.truncated else self.objective.gamma
+        truncation = "terminal" if gamma == 1 else "bootstrap"
+        config = self._derive_config(
             learner=MonteCarlo(gamma, alpha=Forgetting(), truncation=truncation),
-            policy=Policy(config.adapter.actions),
+            policy=Policy(self.config.adapter.actions),
             epsilons=sample_schedule(FALLBACK_EPSILON, self.budget),
-            explorer_directs_play=False,
-            stops_on_hidden_state=False,
+            agent=None,
         )
-        learning_end = self._get_learning_end(self.budget)
-        driver.train(fallback, Budget(*(count - count // 25 for count in learning_end)))
-        self._update_values(self._get_final_work())
-        candidates = [(fallback.policy, gamma), (policy, self.run.gamma)]
-        if isinstance(
-            self.objective, FiniteHorizon
-        ):  # a reward that decays with time favours short paths
-            candidates.append((copy.copy(policy), SHORTEST_PATH_GAMMA))
-            candidates[-1][0]._update_values(Discounted(SHORTEST_PATH_GAMMA))
-        driver.before_callback, scores = lambda: None, []
+        learning_end = self._get_learning_end()
+        end = Budget(*(count - count // SELECTION_DIVISOR for count in learning_end))
+        yield from iterate_learning_phase(config, run, end, self._update_at_checkpoint)
+        self._update_final_values()
+        candidates = [(config.policy, gamma), (run.policy, run.gamma)]
+        if has_time_limit:
+            shortest_path_policy = copy.copy(run.policy)
+            shortest_path_policy._update_values(Discounted(SHORTEST_PATH_GAMMA))
+            candidates.append((shortest_path_policy, SHORTEST_PATH_GAMMA))
+        scores = []
         for index, (candidate, _) in enumerate(candidates):
-            used, share = driver.totals[:2], len(candidates) - index
+            used, share = (run.episodes, run.steps), len(candidates) - index
             end = Budget(*(a + (b - a) // share for a, b in zip(used, learning_end, strict=True)))
-            estimator = self._evaluate(candidate, end, min_episodes=1)
+            estimator = yield from self._evaluate(candidate, end, min_episodes=1)
             scores.append(-inf if estimator is None else estimator.summary.means.item(0))
-        best, self.run.gamma = candidates[scores.index(max(scores))]
-        if best is not policy:
-            policy._replace_values(best)
+        best, run.gamma = candidates[scores.index(max(scores))]
+        if best is not run.policy:
+            run.policy._replace_values(best)
         self.is_policy_final = True
 
-    def _evaluate(self, policy: Policy, end: Budget, min_episodes: int) -> ReturnEstimator | None:
-        config, estimators = self._reseed(self.config), []
-        gamma = self.objective.gamma
+    def _evaluate(
+        self, policy: Policy, end: Budget, min_episodes: int
+    ) -> Phases[ReturnEstimator | None]:
+        config = self._derive_config()
+        if end.is_spent(self.run):
+            return None
+        with open_evaluator(config, [as_strategy(policy)], self.objective.gamma) as evaluator:
+            yield Phase(EvaluationBackend(evaluator), end)
+            if evaluator.totals["episodes"] < min_episodes:
+                return None
+            return evaluator.create_estimator(EVALUATION_CONFIDENCE, None)
 
-        @contextmanager
-        def open_backend(checkpoints: Checkpoints) -> Iterator[EvaluationBackend]:
-            with open_evaluator(config, [as_strategy(policy)], gamma) as evaluator:
-                yield (backend := EvaluationBackend(evaluator, checkpoints))
-                if backend.totals.episodes >= min_episodes:
-                    estimators.append(evaluator.create_estimator(EVALUATION_CONFIDENCE, None))
+    def _derive_config(self, **changes: Any) -> TrainingConfig:
+        """Return the configuration of a new phase, which has its own seed."""
+        return replace(self.config, seed=self.seeds.spawn(1)[0], **changes)
 
-        self.driver.run_phase(open_backend, end)
-        return next(iter(estimators), None)
+    def _update_values(self, max_backups: float) -> None:
+        self.run.gamma = self.run.policy._update_values(self.objective, max_backups)
+        self.solved_steps = self.run.steps
 
-    def _reseed(self, config: TrainingConfig, **changes: Any) -> TrainingConfig:
-        return replace(config, seed=self.seeds.spawn(1)[0], **changes)
-
-    def _get_final_work(self) -> float:
-        return max(DEFAULT_MAX_BACKUPS, FINAL_WORK_PER_STEP * self.driver.totals.steps)
-
-    def _update_values(self, max_work: float) -> None:
-        self.run.gamma = self.run.policy._update_values(self.objective, max_work)
-        self.solved_steps = self.driver.totals.steps
+    def _update_final_values(self) -> None:
+        self._update_values(max(DEFAULT_MAX_BACKUPS, FINAL_BACKUPS_PER_STEP * self.run.steps))
 
     def _update_at_checkpoint(self) -> None:
-        if self._get_learning_end(self.budget).is_spent(self.driver.totals):
-            self._update_values(self._get_final_work())
+        if self._get_learning_end().is_spent(self.run):
+            self._update_final_values()
         else:
-            new_steps = self.driver.totals.steps - self.solved_steps
-            self._update_values(MIN_CHECKPOINT_WORK + STEPPED_WORK_PER_STEP * new_steps)
-
-    def _finalise_policy(self) -> None:
-        if not self.is_policy_final:
-            self._update_values(self._get_final_work())
-        self.is_policy_final, self.driver.before_callback = True, lambda: None
+            new_steps = self.run.steps - self.solved_steps
+            self._update_values(MIN_CHECKPOINT_BACKUPS + CHECKPOINT_BACKUPS_PER_STEP * new_steps)
 
 
 def _count_evaluation_episodes(episode_count: int) -> int:

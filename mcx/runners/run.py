@@ -55,7 +55,7 @@ class Run:
     has_met_tolerance: bool | None = None
     _objective: Objective | None = None
     _estimator: ReturnEstimator | None = None
-    _history: FloatArray = field(default_factory=lambda: np.empty((0, 3)))  # cumulative
+    _history: FloatArray = field(default_factory=lambda: np.empty((0, 3)))  # by checkpoint
 
     @property
     def evaluation(self) -> Estimate | None:
@@ -71,7 +71,9 @@ class Run:
     def history(self) -> np.recarray[Any, Any]:
         """A record for each checkpoint: `episodes` and `steps` so far, and the undiscounted
         `mean_return` of the episodes since the previous checkpoint."""
-        episodes, steps, rewards = np.vstack([(0, 0, 0), self._history]).T
+        rows = np.vstack([(0, 0, 0), self._history])
+        is_new = np.diff(rows[:, 0], prepend=-1) > 0  # one episode may pass several checkpoints
+        episodes, steps, rewards = rows[is_new].T
         return np.rec.fromarrays(
             [episodes[1:], steps[1:], np.diff(rewards) / np.diff(episodes)],
             dtype=[("episodes", np.int64), ("steps", np.int64), ("mean_return", np.float64)],

@@ -5,6 +5,7 @@ from math import inf
 from numbers import Real
 
 from mcx._core.envs import TransitionSource
+from mcx._core.training import count_unvisited_pairs
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_flag, check_gamma
 from mcx.envs.adapter import EnvAdapter, EnvLike
@@ -12,20 +13,15 @@ from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.mdp.objectives import make_objective
 from mcx.policies.policy import Policy
-from mcx.policies.strategies import EpsilonGreedy, Greedy, Strategy, StrategyLike, as_strategy
+from mcx.policies.strategies import StrategyLike
 from mcx.runners.backends.native import create_source
-from mcx.runners.planned_training import PlannedTraining, attach_explorer
+from mcx.runners.budget import UNLIMITED, Budget, build_checkpoints
+from mcx.runners.exploration import configure_exploration
+from mcx.runners.planned_training import PlannedTraining
 from mcx.runners.run import Run
 from mcx.runners.sampling_config import open_sampling_config
-from mcx.runners.training_config import (
-    UNLIMITED,
-    Budget,
-    Epsilon,
-    TrainingConfig,
-    build_checkpoints,
-    sample_schedule,
-)
-from mcx.runners.training_driver import TrainingDriver
+from mcx.runners.training_config import Epsilon, TrainingConfig
+from mcx.runners.training_driver import TrainingDriver, iterate_learning_phase
 
 
 def train(
@@ -82,7 +78,8 @@ def train(
     exploring_starts : bool, default False
         Start each episode with a random state and action. Needs an environment with a table.
     improve_every : int, optional
-        The episodes in a round, during which the policy is frozen. By default rounds adapt.
+        The episodes in a round, during which the policy is frozen. By default rounds adapt, and
+        `Sarsa` and `QLearning` update after every step.
     max_steps : int, optional
         Truncation length, applied if lower than the time limit of `env`.
     seed : int or numpy.random.SeedSequence, optional
@@ -130,46 +127,33 @@ def train(
         adapter = sampling.adapter
         policy = _resolve_policy(policy, adapter)
         source = _create_validated_source(adapter, learner, exploring_starts)
-        strategy, epsilon = _resolve_behaviour(learner, policy, behaviour, epsilon)
-        is_planned, is_native = _is_planned(learner), source is not None
-        is_directed = learner.uses_directed_exploration and strategy is None and epsilon is None
-        is_directed &= is_planned or not (exploring_starts or (n_jobs and not is_native))
-        if epsilon is None:  # a fixed target must be covered at every step, not only the first
-            is_greedy = (is_directed and is_planned) or (
-                exploring_starts and learner.target_strategy is None
-            )
-            epsilon = 0.0 if is_greedy or strategy else type(learner).default_exploration
         config = TrainingConfig(
             **vars(sampling),
+            source=source,
             learner=learner,
             policy=policy,
-            behaviour=strategy,
-            epsilons=sample_schedule(epsilon, budget),
             exploring_starts=exploring_starts,
             improve_every=improve_every,
         )
-        if learner.target_strategy is not None and strategy is None and 0 in config.epsilons:
-            raise ValueError(f"epsilon must stay above 0 to cover the target, got {epsilon!r}")
-        if is_planned or is_directed:
-            table = policy if is_planned else Policy()
-            config = attach_explorer(config, table, gamma, is_native, is_directed)
-        run = Run(policy, learner, is_native, 1.0 if gamma is None else gamma)
-        driver = TrainingDriver(run, source, checkpoint_rows, callback, progress)
-        with driver.manage_run():
-            if is_planned:
-                PlannedTraining(driver, config, make_objective(gamma, config.max_steps)).train(
-                    tolerance
-                )
-            else:
-                driver.train(config, budget)
+        config = configure_exploration(config, behaviour, epsilon, budget, gamma)
+        run = Run(policy, learner, source is not None, 1.0 if gamma is None else gamma)
+        if learner.counts_transitions:
+            objective = make_objective(gamma, config.max_steps)
+            phases = PlannedTraining(run, config, budget, objective).iterate_phases(tolerance)
+        else:
+            phases = iterate_learning_phase(config, run, budget)
+        driver = TrainingDriver(run, checkpoint_rows, callback, progress)
+        try:
+            driver.run_phases(phases)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["run"] = run
+            raise
+        finally:
+            if source is not None and adapter.simulator is None and run.episodes:
+                run.unvisited = count_unvisited_pairs(source, policy)
         if adapter.model is None:
             learner.validate_run(run.episodes, run.truncated, driver.totals.reward)
     return run
-
-
-def _is_planned(learner: Learner) -> bool:
-    """Return whether an explorer can count the steps in place of calls of `learner`."""
-    return learner.counts_transitions and learner.supports_native_engine
 
 
 def _create_validated_source(
@@ -209,7 +193,7 @@ def _resolve_learner(
     learner = CertaintyEquivalence(gamma) if learner is None else learner
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be an instance such as MonteCarlo(), got {learner!r}")
-    is_planned = _is_planned(learner)
+    is_planned = learner.counts_transitions
     if gamma not in (None, learner.gamma) and (learner.gamma is not None or not is_planned):
         raise ValueError(f"gamma={gamma} contradicts the learner's gamma={learner.gamma}")
     if tolerance is not None and not is_planned:
@@ -228,19 +212,3 @@ def _resolve_policy(policy: Policy | None, adapter: EnvAdapter) -> Policy:
     if policy.declared_actions is not None:
         policy._check_actions(adapter.actions)
     return policy
-
-
-def _resolve_behaviour(
-    learner: Learner, policy: Policy, behaviour: StrategyLike | None, epsilon: Epsilon | None
-) -> tuple[Strategy | None, Epsilon | None]:
-    """Return a fixed strategy, or None and the epsilon with which to follow `policy`."""
-    strategy = learner.behaviour_strategy if behaviour is None else as_strategy(behaviour)
-    if strategy is None:
-        return None, epsilon
-    if epsilon is not None:
-        raise ValueError(f"epsilon={epsilon!r} would have no effect with behaviour={strategy!r}")
-    if strategy.policy is policy and type(strategy) is Greedy:
-        return None, 0.0
-    if strategy.policy is policy and isinstance(strategy, EpsilonGreedy):
-        return None, strategy.epsilon
-    return strategy, None

@@ -1,142 +1,141 @@
-"""The loop that runs backends, and keeps a run's totals, history, callback and progress bar."""
+"""The loop over the phases of a run, which keeps its totals, history, callback and progress bar."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import closing
 from operator import add
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mcx._core.envs import CompiledMDP, TransitionSource
 from mcx.common.progress import Progress
-from mcx.runners.backends.native_training import NativeBackend, open_native_backend
+from mcx.runners.backends.native_training import open_native_backend
 from mcx.runners.backends.stepped_training import open_stepped_backend
+from mcx.runners.budget import UNLIMITED, Budget, Checkpoints, Totals
 from mcx.runners.run import Run
-from mcx.runners.training_config import (
-    UNLIMITED,
-    Budget,
-    Checkpoints,
-    RunStoppedError,
-    Totals,
-    TrainingConfig,
-)
+from mcx.runners.training_config import TrainingConfig
+
+type Phases[Result = None] = Generator[Phase, None, Result]
 
 
 class Backend(Protocol):
-    """Samples one phase of a run, up to the last of its checkpoints. Counts start at 0."""
+    """Samples the episodes of one phase. Its totals and checkpoints count from its start."""
 
     @property
-    def totals(self) -> Totals: ...
-    @property
-    def history(self) -> Any:
-        """Rows of (episodes, steps, reward) at the checkpoints passed, and at an early end."""
+    def has_stopped(self) -> bool:
+        """Whether it has found a reason to end the phase early."""
 
-    @property
-    def usable_steps(self) -> int: ...
-    @property
-    def is_finished(self) -> bool: ...
-    def advance(self, pause_at_checkpoints: bool, /) -> None:
-        """Sample for a few hundredths of a second, or to the next checkpoint if asked to pause."""
+    def get_totals(self) -> tuple[Any, ...]:
+        """Return the fields of `Totals`."""
+
+    def advance(self, checkpoints: Checkpoints, /) -> Any:
+        """Sample for a few hundredths of a second, but no further than the last of `checkpoints`.
+
+        Return (episodes, steps, reward) at each checkpoint after which sampling continued, or None
+        if the backend always pauses at the first.
+        """
 
 
-type BackendFactory[B: Backend] = Callable[[Checkpoints], AbstractContextManager[B]]
+class Phase(NamedTuple):
+    """`backend` samples until the totals of the run reach `end`."""
+
+    backend: Backend
+    end: Budget
+    before_callback: Callable[[], object] = lambda: None
+
+
+def iterate_learning_phase(
+    config: TrainingConfig,
+    run: Run,
+    end: Budget,
+    before_callback: Callable[[], object] = lambda: None,
+) -> Phases:
+    """Yield the phase that learns by `config` until `run` reaches `end`, unless it already has."""
+    if end.is_spent(run):
+        return
+    budget = Budget(end.episodes - run.episodes, end.steps - run.steps)
+    open_backend = open_stepped_backend if config.source is None else open_native_backend
+    with open_backend(config, budget) as backend:
+        yield Phase(backend, end, before_callback)
 
 
 class TrainingDriver:
-    """Runs the phases of one call of `train`, which share its budget and its checkpoints."""
+    """Runs the phases of one call of `train`, which share its checkpoints."""
 
     def __init__(
         self,
         run: Run,
-        source: TransitionSource | None,
         checkpoints: Checkpoints,
         callback: Callable[[Run], object] | None,
         progress: bool | None,
     ) -> None:
-        self.run, self.source, self.checkpoints, self.callback = run, source, checkpoints, callback
-        self.budget, self.totals = Budget(*checkpoints[-1].tolist()), Totals()
-        self.checkpoints_passed = 0
-        self.unit = "steps" if self.budget.episodes == UNLIMITED else "episodes"
-        total = getattr(self.budget, self.unit)
-        self.progress = Progress(0 if total == UNLIMITED else total, progress, self.unit)
-        self.before_callback: Callable[[], object] = lambda: None
-        self.count_unvisited: Callable[[], int | None] = lambda: None
+        self.run = run
+        self.checkpoints = checkpoints
+        self.callback = callback
+        self.episode_counts, self.step_counts = checkpoints.T.copy()
+        self.history = np.empty((len(checkpoints), 3))  # the totals at each checkpoint passed
+        self.passed_count = 0
+        self.totals = Totals()
         self.strategies = run.learner.target_strategy, run.learner.behaviour_strategy
+        budget = Budget(*checkpoints[-1].tolist())
+        self.unit = "steps" if budget.episodes == UNLIMITED else "episodes"
+        total = getattr(budget, self.unit)
+        self.progress = Progress(0 if total == UNLIMITED else total, progress, self.unit)
 
-    @contextmanager
-    def manage_run(self) -> Iterator[None]:
-        """Enclose the phases, and complete the run however they end."""
-        try:
-            with self.progress, suppress(RunStoppedError):
-                yield
-                history, totals = self.run._history, self.totals
-                if not len(history) or history[-1, 0] < totals.episodes:  # between checkpoints
-                    self.run._history = np.vstack([history, (*totals[:2], totals.reward)])
-                    self._call_callback()
-        except KeyboardInterrupt as interrupt:
-            vars(interrupt)["run"] = self.run
-            raise
-        finally:
-            self.run.unvisited = self.count_unvisited()
+    def run_phases(self, phases: Phases) -> None:
+        """Run each phase, until the callback ends the run."""
+        with self.progress, closing(phases):
+            if not all(map(self._run_phase, phases)):
+                return
+        if not self.passed_count or self.history[self.passed_count - 1, 0] < self.totals.episodes:
+            self._extend_history(self.passed_count + 1)  # the run has ended between checkpoints
+            self._call_callback()
 
-    def train(self, config: TrainingConfig, end: Budget) -> None:
-        """Sample and learn until the totals of the run reach `end`."""
+    def _run_phase(self, phase: Phase) -> bool:
+        """Return False if the callback has ended the run."""
+        backend, start, first_index = phase.backend, self.totals, self.passed_count
+        targets = np.minimum(self.checkpoints[first_index:], phase.end) - start[:2]
+        target_count = len(targets) if self.callback is None else 1
+        while not (phase.end.is_spent(self.totals) or backend.has_stopped):
+            try:
+                rows = backend.advance(targets[self.passed_count - first_index :][:target_count])
+                if rows is not None:
+                    rows += (start.episodes, start.steps, start.reward)
+                    self.history[self.passed_count :][: len(rows)] = rows
+                    self.passed_count += len(rows)
+            finally:
+                totals = Totals(*map(add, start, backend.get_totals(), strict=True))
+                has_new_row = self._record_totals(totals)
+            self.progress.update(getattr(self.totals, self.unit))
+            if has_new_row and self.callback is not None:
+                phase.before_callback()
+                if self._call_callback():
+                    return False
+        return True
 
-        def open_backend(checkpoints: Checkpoints) -> AbstractContextManager[Backend]:
-            if self.source is None:
-                return open_stepped_backend(config, checkpoints)
-            return open_native_backend(self.source, config, checkpoints)
+    def _record_totals(self, totals: Totals) -> bool:
+        """Return whether `totals` pass a new checkpoint."""
+        self.totals = totals
+        self.run.episodes, self.run.steps, self.run.truncated = totals[:3]
+        if self.run.learner.is_off_policy:
+            self.run.usable_steps = totals.usable_steps
+        previous_count = self.passed_count
+        by_episodes = self.episode_counts.searchsorted(totals.episodes, "right")
+        by_steps = self.step_counts.searchsorted(totals.steps, "right")
+        self._extend_history(int(max(by_episodes, by_steps)))
+        return self.passed_count > previous_count
 
-        self.run_phase(open_backend, end, config.policy is self.run.policy)
+    def _extend_history(self, row_count: int) -> None:
+        row = self.totals.episodes, self.totals.steps, self.totals.reward
+        self.history[self.passed_count : row_count] = row
+        self.passed_count = row_count
+        self.run._history = self.history[:row_count]
 
-    def run_phase[B: Backend](
-        self, open_backend: BackendFactory[B], end: Budget, trains_policy: bool = False
-    ) -> B | None:
-        """Advance a new backend until the totals reach `end`. Return it, or None if they have."""
-        run, start, earlier_rows = self.run, self.totals, self.run._history
-        if end.is_spent(start):
-            return None
-        checkpoints = np.minimum(self.checkpoints[self.checkpoints_passed :], end) - start[:2]
-        with open_backend(checkpoints) as backend:
-            if (
-                trains_policy
-                and isinstance(self.source, CompiledMDP)
-                and isinstance(backend, NativeBackend)
-            ):
-                self.count_unvisited = backend.count_unvisited
-            while not backend.is_finished:
-                try:
-                    backend.advance(self.callback is not None)
-                finally:
-                    self.totals = Totals._make(map(add, start, backend.totals, strict=True))
-                    run.episodes, run.steps, run.truncated, _ = self.totals
-                    if run.learner.is_off_policy:
-                        run.usable_steps = backend.usable_steps
-                    has_new_row = self._copy_history(backend, start, earlier_rows)
-                self.progress.update(getattr(self.totals, self.unit))
-                if has_new_row:
-                    self._call_callback()
-        return backend
-
-    def _copy_history(self, backend: Backend, start: Totals, earlier_rows: np.ndarray) -> bool:
-        """Return whether the run has passed a new checkpoint."""
-        if len(earlier_rows) + len(backend.history) == len(self.run._history):
-            return False
-        rows = np.add(backend.history, (start.episodes, start.steps, start.reward))
-        reached = (self.checkpoints[:, k].searchsorted(rows[-2:, k], "right") for k in (0, 1))
-        passed = np.maximum(*reached).tolist()
-        if passed[-1] == max(self.checkpoints_passed, *passed[:-1], 0):  # only the phase has ended
-            rows = rows[:-1]
-        has_new_row: bool = passed[-1] > self.checkpoints_passed
-        self.checkpoints_passed, self.run._history = passed[-1], np.vstack([earlier_rows, rows])
-        return has_new_row
-
-    def _call_callback(self) -> None:
-        if self.callback is None:
-            return
-        self.before_callback()
-        result, learner = self.callback(self.run), self.run.learner
+    def _call_callback(self) -> bool:
+        """Return whether the callback ends the run."""
+        result = None if self.callback is None else self.callback(self.run)
+        learner = self.run.learner
         if result is True or result is np.True_:
-            raise RunStoppedError
+            return True
         if (learner.target_strategy, learner.behaviour_strategy) != self.strategies:
             raise RuntimeError("a callback cannot replace the learner's target or behaviour")
+        return False

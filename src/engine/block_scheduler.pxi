@@ -42,7 +42,13 @@ cdef class BlockScheduler:
     """Subclasses decide what to do with the episodes. `thread_pool` is None for one thread."""
 
     def __cinit__(
-        self, ActionSampler sampler not None, Py_ssize_t max_steps, seed, ThreadPool thread_pool, *_
+        self,
+        ActionSampler sampler not None,
+        Py_ssize_t max_steps,
+        seed,
+        ThreadPool thread_pool,
+        *_subclass_arguments,
+        **_subclass_keywords,
     ):
         if not 1 <= max_steps <= MAX_EPISODE_STEPS:
             raise ValueError(f"max_steps must be from 1 to {MAX_EPISODE_STEPS:,}, got {max_steps}")

@@ -35,6 +35,10 @@ cdef struct MaskView:  # the legal actions at each step
     bint by_step  # `indices` is in batch order; otherwise it is indexed by Step.pair
     const int32_t* column_of  # by action code of the value table; -1 if never legal
 
+cdef struct ActionMask:  # one row of a MaskView
+    const uint8_t* flags
+    const int32_t* column_of
+
 cdef struct StepBatch:
     const Step* steps
     Py_ssize_t size
@@ -70,16 +74,19 @@ cdef inline double get_probability(
     return probabilities.values[t if probabilities.by_step else pair]
 
 
-cdef inline bint is_legal_action(
-    const StepBatch* batch, Py_ssize_t t, Py_ssize_t action_code
-) noexcept nogil:
-    """Return whether step `t` allows the action with this code in the value table."""
+cdef inline ActionMask get_step_mask(const StepBatch* batch, Py_ssize_t t) noexcept nogil:
     cdef const MaskView* masks = &batch.masks
     if masks.table == NULL:
-        return True
+        return ActionMask(NULL, NULL)
     cdef Py_ssize_t row = masks.indices[t if masks.by_step else batch.steps[t].pair]
-    cdef Py_ssize_t column = masks.column_of[action_code]
-    return column >= 0 and masks.table[row * masks.column_count + column]
+    return ActionMask(masks.table + row * masks.column_count, masks.column_of)
+
+
+cdef inline bint is_legal_action(ActionMask mask, Py_ssize_t action_code) noexcept nogil:
+    """Return whether `mask` allows the action with this code in the value table."""
+    if mask.flags == NULL:
+        return True
+    return mask.column_of[action_code] >= 0 and mask.flags[mask.column_of[action_code]]
 
 
 cdef inline Py_ssize_t find_episode_end(

@@ -12,6 +12,17 @@ cdef struct UndoEntry:
 
 
 cdef class Learner:
+    def __cinit__(self):
+        self.rule = UpdateRule()
+
+    @property
+    def _rule(self):
+        return self.rule
+
+    @_rule.setter
+    def _rule(self, UpdateRule rule not None):
+        self.rule = rule
+
     def __call__(self, episode, policy):
         """Update `policy` from one episode or from an `Episodes`.
 
@@ -33,25 +44,6 @@ cdef class Learner:
             learn_episode(self, episode, <ValueTable>policy, True, None, None, None)
         else:
             self._learn_any(episode, policy, None)
-
-    cdef int prepare_update(self, UpdateContext* context, ValueTable table) except -1:
-        """Hook that runs with the GIL and the lock of `table`, once `context` is initialised."""
-        return 0
-
-    cdef Py_ssize_t apply_update(self, const UpdateContext* context) except -1 nogil:
-        """Learn from `context.batch`, and return the number of steps with a nonzero weight."""
-        if context.config.kind == SAMPLE_AVERAGE:
-            return update_sample_averages(context)
-        if context.config.kind == STEP_SIZE:
-            return update_with_step_size(context)
-        if context.config.kind == OFF_POLICY_PREDICTION:
-            return predict_off_policy(context)
-        if context.config.kind == OFF_POLICY_CONTROL:
-            return control_off_policy(context)
-        if context.config.kind == RETRACE:
-            return update_retrace(context)
-        with gil:
-            raise NotImplementedError("a learner of kind 'custom' must override apply_update")
 
     def _learn_any(self, episode, policy, training):
         """Convert `episode`, and call `_learn_steps` or `_learn_store`."""
@@ -81,7 +73,7 @@ cdef class Learner:
         training,
     ):
         """`target` and `behaviour` are by pair, or by step in batch order if `masks` is set."""
-        cdef LearnerConfig settings = get_config(self)
+        cdef UpdateRule rule = self.rule
         cdef UpdateContext context
         if masks is None:
             context.batch = store.batch(target, behaviour)
@@ -89,11 +81,11 @@ cdef class Learner:
             context.batch = store.batch_by_step(target, behaviour)
         if store.size == 0:
             return
-        if is_off_policy(settings) and context.batch.behaviour.values == NULL:
+        if rule.config.needs_behaviour and context.batch.behaviour.values == NULL:
             raise ValueError("behaviour is None, and store has no probabilities")
-        if settings.config.kind == OFF_POLICY_PREDICTION and target is None:
-            raise ValueError("target is None, but off-policy prediction needs it")
-        if settings.config.truncation == BOOTSTRAP and store.lacks_final_state:
+        if rule.config.needs_target != (target is not None):
+            raise ValueError("target must be given if and only if the rule needs it")
+        if rule.config.truncation == BOOTSTRAP and store.lacks_final_state:
             raise ValueError(NO_FINAL_STATE)
         cdef Buffer step_size_cache = Buffer()
         cdef IndexMapping mapping
@@ -101,45 +93,20 @@ cdef class Learner:
         try:
             mapping = policy.bind(store.vocabulary)
             context.batch.cell_of, context.batch.row_of = mapping.cell_of, mapping.row_of
-            settings.init_context(&context, policy, step_size_cache)
-            if masks is not None and reads_masks(settings):
-                _mask_arrays = attach_masks(&context, policy, masks, store.compute_batch_order())
-            apply_atomically(self, settings, &context, len(store.vocabulary), training)
+            rule.init_context(&context, policy, step_size_cache)
+            if masks is not None and rule.config.maximizes:
+                _mask_arrays = bind_masks(&context, policy, masks, store.compute_batch_order())
+            apply_atomically(self, rule, &context, len(store.vocabulary), training)
         finally:
             policy.lock.leave()
 
 
-cdef inline LearnerConfig get_config(Learner learner):
-    if learner._config is None:
-        raise TypeError(f"{type(learner).__name__}.__init__ must call super().__init__()")
-    return learner._config
-
-
-cdef inline bint is_off_policy(LearnerConfig settings) noexcept:
-    return settings.config.kind in (OFF_POLICY_PREDICTION, OFF_POLICY_CONTROL)
-
-
-cdef inline bint reads_masks(LearnerConfig settings) noexcept:
-    return settings.config.kind in (OFF_POLICY_CONTROL, RETRACE, CUSTOM)
-
-
-cdef int32_t[::1] map_mask_columns(ValueTable table, actions):
-    """Return MaskView.column_of for masks whose columns are `actions`. Needs the table's lock."""
-    cdef int32_t[::1] column_of = np.full(len(table.action_labels.items) + 1, -1, np.int32)
-    cdef Py_ssize_t column, code
-    for column, action in enumerate(actions):
-        code = table.action_labels.find(action)
-        if 0 <= code < len(column_of):
-            column_of[code] = column
-    return column_of
-
-
-cdef object attach_masks(UpdateContext* context, ValueTable table, masks, batch_order):
+cdef object bind_masks(UpdateContext* context, ValueTable table, masks, batch_order):
     """Set `context.batch.masks`, and return the arrays that must outlive it."""
     cdef tuple actions = tuple(masks.actions)
     cdef const uint8_t[:, ::1] rows = masks.table.view(np.uint8)
     cdef const int32_t[::1] indices = np.array(masks.indices[batch_order], np.int32)
-    cdef const int32_t[::1] column_of = map_mask_columns(table, actions)
+    cdef const int32_t[::1] column_of = table.map_mask_columns(actions)
     cdef Py_ssize_t t
     if len(indices) != context.batch.size or rows.shape[1] != len(actions):
         raise ValueError(
@@ -157,30 +124,30 @@ cdef int learn_episode(
     Learner learner, episode, ValueTable table, bint terminated, final_state, masks, training
 ) except -1:
     """`episode` is a list or a tuple of steps."""
-    cdef LearnerConfig settings = get_config(learner)
+    cdef UpdateRule rule = learner.rule
     cdef double[WORDS_PER_STEP * MAX_STACK_STEPS] stack
     cdef EpisodeBuffer buffer
     cdef UpdateContext context
     init_episode_buffer(&buffer, episode, stack)
     try:
         parse_numbers(&buffer)
-        if buffer.size == 0 or (not terminated and settings.config.truncation == SKIP):
+        if buffer.size == 0 or (not terminated and rule.config.truncation == SKIP):
             return 0
-        if terminated or settings.config.truncation != BOOTSTRAP:
+        if terminated or rule.config.truncation != BOOTSTRAP:
             final_state = None
         elif final_state is None:
             raise ValueError(f"step {buffer.size - 1}: {NO_FINAL_STATE}")
         if masks is not None and len(masks) != buffer.size:
             raise ValueError(f"action_masks must have {buffer.size} rows, got {len(masks)}")
-        if is_off_policy(settings):
-            read_strategies(&buffer, learner, settings, episode, table, masks, training)
+        if rule.config.needs_behaviour:
+            read_strategies(&buffer, learner, rule, episode, table, masks, training)
         table.lock.enter(True)
         try:
-            context.batch = build_batch(&buffer, &settings.config, table, final_state)
-            settings.init_context(&context, table, None)
-            if masks is not None and reads_masks(settings):
-                _mask_arrays = attach_masks(&context, table, masks, slice(None, None, -1))
-            apply_atomically(learner, settings, &context, 0, training)
+            context.batch = build_batch(&buffer, &rule.config, table, final_state)
+            rule.init_context(&context, table, None)
+            if masks is not None and rule.config.maximizes:
+                _mask_arrays = bind_masks(&context, table, masks, slice(None, None, -1))
+            apply_atomically(learner, rule, &context, 0, training)
         finally:
             table.lock.leave()
     finally:
@@ -191,7 +158,7 @@ cdef int learn_episode(
 cdef int read_strategies(
     EpisodeBuffer* buffer,
     Learner learner,
-    LearnerConfig settings,
+    UpdateRule rule,
     episode,
     ValueTable table,
     masks,
@@ -199,10 +166,10 @@ cdef int read_strategies(
 ) except -1:
     """Store each step's target probability, and its behaviour probability if none was logged."""
     cdef Py_ssize_t t = 0, index
-    cdef bint has_target = settings.config.kind == OFF_POLICY_PREDICTION
+    cdef bint has_target = rule.config.needs_target
     cdef list step_masks = None if masks is None else masks.to_bytes()
     behaviour = target = None
-    if has_target and settings.target_table is None:
+    if has_target and rule.target_table is None:
         target = learner._make_target_lookup(table, masks, episode, training)
     try:
         for t in range(buffer.size):
@@ -212,7 +179,7 @@ cdef int read_strategies(
                 buffer.behaviour[index] = parse_probability(
                     call_lookup(behaviour, buffer, t, step_masks), "behaviour's probability", False
                 )
-            buffer.target[index] = read_target_table(settings, buffer, t)
+            buffer.target[index] = read_target_table(rule, buffer, t)
             if has_target and isnan(buffer.target[index]):
                 target = target or learner._make_target_lookup(table, masks, episode, training)
                 buffer.target[index] = parse_probability(
@@ -231,15 +198,15 @@ cdef int read_strategies(
 
 
 cdef inline double read_target_table(
-    LearnerConfig settings, const EpisodeBuffer* buffer, Py_ssize_t t
+    UpdateRule rule, const EpisodeBuffer* buffer, Py_ssize_t t
 ) noexcept:
     """Return the target probability of step `t`, or NaN unless its labels index the table."""
-    if settings.target_table is None:
+    if rule.target_table is None:
         return NAN
     cdef size_t row = convert_to_index(get_field(buffer, t, STATE))
     cdef size_t column = convert_to_index(get_field(buffer, t, ACTION))
-    if row < <size_t>len(settings.target_table) and column < <size_t>settings.target_table.shape[1]:
-        return settings.target_table[row, column]
+    if row < <size_t>len(rule.target_table) and column < <size_t>rule.target_table.shape[1]:
+        return rule.target_table[row, column]
     return NAN
 
 
@@ -259,34 +226,33 @@ cdef inline object call_lookup(lookup, const EpisodeBuffer* buffer, Py_ssize_t t
 
 
 cdef inline int apply_atomically(
-    Learner learner, LearnerConfig settings, UpdateContext* context, Py_ssize_t pair_count, training
+    Learner learner, UpdateRule rule, UpdateContext* context, Py_ssize_t pair_count, training
 ) except -1:
     """`pair_count` is the size of a batch's vocabulary, or 0 for one episode."""
     cdef Py_ssize_t usable_steps
     if training is not None:
         context.config.frozen_target = training.frozen_target
-    learner.prepare_update(context, <ValueTable>context.table)
-    if settings.step_size_function is None and settings.config.sampling.weighted:
-        usable_steps = run_update(learner, context, pair_count > 0)
+    if rule.config.may_raise:
+        usable_steps = run_update_with_rollback(rule, context, pair_count)
     else:
-        usable_steps = run_update_with_rollback(learner, context, pair_count)
+        usable_steps = run_update(rule, context, pair_count > 0)
     learner._usable_steps += usable_steps
-    if settings.config.state_values:
+    if rule.config.state_values:
         learner._last_policy = <ValueTable>context.table
     return 0
 
 
 cdef inline Py_ssize_t run_update(
-    Learner learner, const UpdateContext* context, bint release_gil
+    UpdateRule rule, const UpdateContext* context, bint release_gil
 ) except -1:
     if not release_gil:
-        return learner.apply_update(context)
+        return rule.apply(context)
     with nogil:
-        return learner.apply_update(context)
+        return rule.apply(context)
 
 
 cdef Py_ssize_t run_update_with_rollback(
-    Learner learner, const UpdateContext* context, Py_ssize_t pair_count
+    UpdateRule rule, const UpdateContext* context, Py_ssize_t pair_count
 ) except -1:
     """Restore the values if a step size function raises or an ordinary estimate overflows."""
     cdef Py_ssize_t k, cell, count = pair_count or context.batch.size
@@ -300,7 +266,7 @@ cdef Py_ssize_t run_update_with_rollback(
         if context.state_cells:
             undo_log[k].state_value = context.state_cells[state_of[cell]]
     try:
-        return run_update(learner, context, pair_count > 0)
+        return run_update(rule, context, pair_count > 0)
     except BaseException:
         for k in range(count):
             context.cells[undo_log[k].cell] = undo_log[k].action_value

@@ -104,8 +104,9 @@ cdef inline StepBatch build_batch(
     cdef StepBatch batch = make_step_batch(buffer.steps, buffer.size)
     batch.has_truncation = final_state is not None
     batch.behaviour = ProbabilityView(buffer.behaviour, True)
-    batch.target = ProbabilityView(buffer.target, True)
-    batch.repeats = buffer.size > 1 and repeats_matter(config)
+    if config.needs_target:
+        batch.target = ProbabilityView(buffer.target, True)
+    batch.repeats = buffer.size > 1 and config.reads_repeats
     if batch.repeats:
         mark_repeats(buffer.steps, buffer.size, NULL, PAIR_REPEAT, table.reserve_visit_epochs())
         if config.state_values:

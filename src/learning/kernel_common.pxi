@@ -13,16 +13,12 @@ cdef enum:
     MASKED = 128
     GENERAL_PATH = SKIPPED_REPEATS | COUNTED_REPEATS | INDIRECT
 
-cdef struct GreedyChoice:
-    Py_ssize_t cell  # NO_CELL if no legal action has a value
-    double value
-
 
 cdef inline int select_kernel_flags(const UpdateContext* context) noexcept nogil:
     """Return 0, SKIPPED_REPEATS, COUNTED_REPEATS or GENERAL_PATH."""
     if context.batch.cell_of or context.large:
         return GENERAL_PATH
-    if not (context.batch.repeats and repeats_matter(&context.config)):
+    if not (context.batch.repeats and context.config.reads_repeats):
         return 0
     return SKIPPED_REPEATS if context.config.first_visit else COUNTED_REPEATS
 
@@ -59,6 +55,15 @@ cdef inline ReturnStats* get_state_stats(
     return &context.state_cells[context.view.state_of[cell]]
 
 
+cdef inline double move_value(
+    const UpdateContext* context, Py_ssize_t cell, double target
+) except? -1 nogil:
+    """Move the value of `cell` toward `target` by the step size, and return the new value."""
+    cdef ReturnStats* stats = &context.cells[cell]
+    cdef double step_size = get_step_size(&context.config.step_size, stats.visits + 1)
+    return apply_step_size(stats, target, step_size)
+
+
 cdef inline void discount_bootstrapped_weight(
     const UpdateContext* context, ReturnStats* stats, double weight_fraction, double share
 ) noexcept nogil:
@@ -83,23 +88,15 @@ cdef inline void discount_bootstrapped_weight(
 cdef inline bint is_legal_cell(
     const UpdateContext* context, Py_ssize_t t, Py_ssize_t cell
 ) noexcept nogil:
-    return is_legal_action(&context.batch, t, context.action_of[cell])
+    return is_legal_action(get_step_mask(&context.batch, t), context.view.action_of[cell])
 
 
 cdef inline GreedyChoice find_greedy_choice(
     const UpdateContext* context, Py_ssize_t t, const ArgmaxCache* argmax, int kernel_flags
 ) noexcept nogil:
     """Return the best action that is legal at step `t`. `argmax` is that of the step's state."""
-    cdef GreedyChoice best = GreedyChoice(argmax.best, argmax.values[0])
+    cdef GreedyChoice best = GreedyChoice(argmax.best, argmax.values[0], 0)
     if not kernel_flags & MASKED or best.cell == NO_CELL or is_legal_cell(context, t, best.cell):
         return best
-    cdef Py_ssize_t cell = context.view.head[context.view.state_of[best.cell]]
-    cdef double value
-    best = GreedyChoice(NO_CELL, -INFINITY)
-    while cell != NO_CELL:
-        value = get_mean(&context.view.cells[cell])
-        if value >= best.value and context.view.cells[cell].status != UNVISITED:
-            if is_legal_cell(context, t, cell):
-                best = GreedyChoice(cell, value)
-        cell = context.view.sibling[cell]
-    return best
+    cdef Py_ssize_t state = context.view.state_of[best.cell]
+    return find_best_legal_action(&context.view, state, get_step_mask(&context.batch, t))

@@ -6,11 +6,39 @@ cdef struct StepCursor:
     Py_ssize_t usable_steps  # those with a nonzero weight
 
 
-cdef Py_ssize_t control_off_policy(const UpdateContext* context) noexcept nogil:
+cdef class ImportanceSamplingRule(UpdateRule):
+    """Prediction for a fixed target. `target_table` may hold its probabilities, [state, action]."""
+
+    def __cinit__(self, *_, const double[:, ::1] target_table=None, **_parameters):
+        self.target_table = target_table
+        self.config.state_values = True
+        self.config.is_mergeable = True
+        self.config.needs_behaviour = True
+        self.config.needs_target = True
+        if not self.config.sampling.weighted:
+            self.config.reads_repeats = True  # a repeat invalidates the standard error
+            self.config.may_raise = True
+
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
+        return predict_off_policy(context)
+
+
+cdef class OffPolicyControlRule(UpdateRule):
     """Section 5.7: weighted importance sampling toward the greedy policy."""
-    if context.batch.masks.table:
-        return control_batch(context, MASKED)
-    return control_batch(context, 0)
+
+    def __cinit__(self):
+        self.config.sampling.weighted = True
+        self.config.is_mergeable = True
+        self.config.needs_behaviour = True
+        self.config.has_greedy_target = True
+        self.config.maximizes = True
+
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
+        if context.batch.target.values:  # with the greedy target frozen, control is prediction
+            return predict_off_policy(context)
+        if context.batch.masks.table:
+            return control_batch(context, MASKED)
+        return control_batch(context, 0)
 
 
 cdef inline Py_ssize_t control_batch(const UpdateContext* context, int kernel_flags) noexcept nogil:

@@ -5,20 +5,30 @@ cdef struct Return:
     double bootstrap_share  # the discount on the bootstrap estimate in `value`; 0 if it has none
 
 
-cdef Py_ssize_t update_sample_averages(const UpdateContext* context) noexcept nogil:
-    """Add each return to the sample mean of its pair, and of its state if V is learnt."""
-    cdef int kernel_flags = select_kernel_flags(context)
-    if has_bootstrapped_returns(context):
-        dispatch_average(context, GENERAL_PATH | BOOTSTRAPPED)
-    elif kernel_flags == 0:
-        dispatch_average(context, 0)
-    elif kernel_flags == SKIPPED_REPEATS:
-        dispatch_average(context, SKIPPED_REPEATS)
-    elif kernel_flags == COUNTED_REPEATS:
-        dispatch_average(context, COUNTED_REPEATS)
-    else:
-        dispatch_average(context, GENERAL_PATH)
-    return context.batch.size
+cdef class SampleAverageRule(UpdateRule):
+    """Adds each return to the sample mean of its pair, and of its state if V is learnt."""
+
+    def __cinit__(self):
+        self.config.is_mergeable = True
+        self.config.reads_repeats = True  # a counted repeat invalidates the standard error
+
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
+        if context.batch.target.values:
+            # After an exploring start, V needs the first step's importance ratio. All other ratios
+            # are 1, so Q remains a plain average.
+            return predict_off_policy(context)
+        cdef int kernel_flags = select_kernel_flags(context)
+        if has_bootstrapped_returns(context):
+            dispatch_average(context, GENERAL_PATH | BOOTSTRAPPED)
+        elif kernel_flags == 0:
+            dispatch_average(context, 0)
+        elif kernel_flags == SKIPPED_REPEATS:
+            dispatch_average(context, SKIPPED_REPEATS)
+        elif kernel_flags == COUNTED_REPEATS:
+            dispatch_average(context, COUNTED_REPEATS)
+        else:
+            dispatch_average(context, GENERAL_PATH)
+        return context.batch.size
 
 
 cdef inline void dispatch_average(const UpdateContext* context, int kernel_flags) noexcept nogil:
@@ -70,16 +80,16 @@ cdef inline void add_visit(
         discount_bootstrapped_weight(context, stats, 1 / stats.weight, g.bootstrap_share)
 
 
-cdef Py_ssize_t update_with_step_size(const UpdateContext* context) except -1 nogil:
-    """Move each value toward its return by the step size."""
-    cdef StepBatch batch = context.batch
-    cdef unsigned int skipped_flags = PAIR_REPEAT if context.config.first_visit else 0
-    cdef ReturnStats* stats
-    cdef Py_ssize_t t
-    cdef double g = 0
-    for t in range(batch.size):
-        g = compute_return(context, batch.steps[t], g, True)
-        if not batch.steps[t].flags & skipped_flags:
-            stats = &context.cells[get_step_cell(context, t, GENERAL_PATH)]
-            apply_step_size(stats, g, get_step_size(&context.config.step_size, stats.visits + 1))
-    return batch.size
+cdef class StepSizeRule(UpdateRule):
+    """Moves each value toward its return by the step size."""
+
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
+        cdef StepBatch batch = context.batch
+        cdef unsigned int skipped_flags = PAIR_REPEAT if context.config.first_visit else 0
+        cdef Py_ssize_t t
+        cdef double g = 0
+        for t in range(batch.size):
+            g = compute_return(context, batch.steps[t], g, True)
+            if not batch.steps[t].flags & skipped_flags:
+                move_value(context, get_step_cell(context, t, GENERAL_PATH), g)
+        return batch.size

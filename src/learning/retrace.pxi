@@ -1,10 +1,15 @@
 """Retrace(lambda) with a greedy target (Munos et al., 2016)."""
 
 
-cdef Py_ssize_t update_retrace(const UpdateContext* context) except -1 nogil:
-    if context.batch.masks.table:
-        return update_batch(context, GENERAL_PATH | MASKED)
-    return update_batch(context, GENERAL_PATH)
+cdef class RetraceRule(UpdateRule):
+    def __cinit__(self, *_, double trace, **_parameters):
+        self.config.trace = trace
+        self.config.maximizes = True
+
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
+        if context.batch.masks.table:
+            return update_batch(context, GENERAL_PATH | MASKED)
+        return update_batch(context, GENERAL_PATH)
 
 
 cdef inline Py_ssize_t update_batch(const UpdateContext* context, int kernel_flags) except -1 nogil:
@@ -28,7 +33,7 @@ cdef inline Py_ssize_t update_batch(const UpdateContext* context, int kernel_fla
         is_greedy = get_mean(stats) >= find_greedy_choice(context, t, argmax, kernel_flags).value
         if kernel_flags & MASKED:
             is_greedy &= is_legal_cell(context, t, cell)
-        q = apply_step_size(stats, g, get_step_size(&context.config.step_size, stats.visits + 1))
+        q = move_value(context, cell, g)
         refresh_argmax(&context.view, argmax, cell, q)
         best = find_greedy_choice(context, t, argmax, kernel_flags)
         if kernel_flags & MASKED and best.cell == NO_CELL:

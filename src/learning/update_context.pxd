@@ -1,29 +1,30 @@
 """The parameters and the data of one update."""
 
-cdef enum UpdateKind:
-    SAMPLE_AVERAGE  # on-policy
-    STEP_SIZE  # on-policy
-    OFF_POLICY_PREDICTION
-    OFF_POLICY_CONTROL
-    RETRACE
-    CUSTOM  # a subclass of Learner overrides apply_update
-
 cdef enum Truncation:
     BOOTSTRAP
     ZERO_TAIL
     SKIP
 
 cdef struct UpdateConfig:
-    UpdateKind kind
     double gamma
     bint first_visit
-    bint state_values  # V is learnt as well as Q
     Truncation truncation
     StepSize step_size
     double trace  # Retrace's lambda
     ImportanceCoefficients sampling
     const StepCoefficients* coefficients
-    bint frozen_target  # OFF_POLICY_CONTROL tests an episode's actions before it updates any value
+    bint frozen_target  # a greedy target may not change during an episode
+
+    # The capabilities that a rule declares. Its callers read only these.
+    bint state_values  # it learns V as well as Q
+    bint is_mergeable  # it averages, so that blocks may accumulate separate statistics
+    bint needs_behaviour  # it reads batch.behaviour
+    bint needs_target  # it reads batch.target, the probabilities of a fixed strategy
+    bint has_greedy_target  # the caller may pass the frozen greedy policy as batch.target
+    bint maximizes  # over the legal actions, so it reads batch.masks and the argmax cache
+    bint reads_repeats  # PAIR_REPEAT and STATE_REPEAT
+    bint counts_transitions  # into the table, whose values it leaves to a planner
+    bint may_raise  # so the caller must be able to undo the update
 
 cdef struct UpdateContext:
     UpdateConfig config
@@ -32,32 +33,8 @@ cdef struct UpdateContext:
     ReturnStats* cells  # the accumulators of Q: view.cells, or one block's local statistics
     ReturnStats* state_cells  # likewise for V
     bint large  # the value table exceeds the CPU cache
-    const int32_t* action_of  # cell -> action code
+    Py_ssize_t declared_action_count  # 0 if the table has not declared its actions
     void* table  # a borrowed reference to the ValueTable, whose lock is held
-
-
-cdef inline bint repeats_matter(const UpdateConfig* config) noexcept nogil:
-    """Return whether the update reads PAIR_REPEAT and STATE_REPEAT.
-
-    A first-visit rule skips repeats, and an every-visit average has no standard error after one.
-    """
-    if config.kind == OFF_POLICY_PREDICTION:
-        return config.first_visit or not config.sampling.weighted
-    return config.first_visit or config.kind == SAMPLE_AVERAGE
-
-
-cdef inline bint allows_local_stats(
-    const UpdateConfig* config, Py_ssize_t episode_count, Py_ssize_t truncated_count
-) noexcept nogil:
-    """Return whether blocks may accumulate separate statistics, given the run's totals so far.
-
-    Local statistics give bootstrapped returns full weight. If a fraction f of the episodes is
-    truncated, the bias of a predicted value then decays as n ** (f - 1), so f must be small.
-    """
-    if config.state_values and config.truncation == BOOTSTRAP:
-        if 64 * truncated_count > episode_count:
-            return False
-    return config.kind in (SAMPLE_AVERAGE, OFF_POLICY_PREDICTION, OFF_POLICY_CONTROL)
 
 
 cdef inline double get_bootstrap_value(const UpdateContext* context, uint32_t flags) noexcept nogil:

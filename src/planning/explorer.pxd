@@ -4,17 +4,9 @@ cdef enum Criterion:
     COVERAGE = 2
     CRITERION_COUNT = 3
 
-cdef struct ActionRow:  # the actions of one visit to a state
-    Py_ssize_t row
-    const int32_t* cell_of  # action a has the cell map_index(cell_of, first_pair + a)
-    Py_ssize_t first_pair
-    const uint8_t* legal
-    Py_ssize_t action_count
-
 
 @cython.final
-cdef class Explorer:
-    cdef readonly ValueTable table
+cdef class Explorer(Agent):
     cdef TransitionCounts counts
     cdef MarkovTest markov_test
     cdef double gamma, coverage_share, backups_per_step
@@ -39,15 +31,8 @@ cdef class Explorer:
     cdef Py_ssize_t tried_before, idle_count  # to notice whether coverage finds untried pairs
 
     # All of these need the table's lock.
-    cdef int bind_table(self) except -1
-    cdef int add_cells(self, ActionRow actions, tuple labels) except -1
     cdef void record_mask(self, ActionRow actions) noexcept nogil
     cdef void choose_criterion(self) noexcept nogil
-    cdef Py_ssize_t select_action(
-        self, ActionRow actions, double epsilon, GeneratorState* stream
-    ) noexcept nogil
-    cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil
-    cdef void end_episode(self, bint truncated) noexcept nogil
     cdef int observe_batch(self, const StepBatch* batch) except -1 nogil
     cdef void add_steps(self, double step_count) noexcept nogil
     cdef int plan(self) except -1 nogil

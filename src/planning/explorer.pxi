@@ -33,19 +33,16 @@ cdef enum:
 
 
 @cython.final
-cdef class Explorer:
+cdef class Explorer(Agent):
     """Counts steps into `table` and selects actions for the discount `gamma`.
 
     Each step pays for `backups_per_step` backups. Without `uses_coverage`, every step is
     optimistic.
     """
 
-    def __cinit__(
-        self, ValueTable table not None, double gamma, bint uses_coverage, double backups_per_step
-    ):
+    def __cinit__(self, table, double gamma, bint uses_coverage, double backups_per_step):
         if not (0 <= gamma <= 1 and 0 <= backups_per_step <= 1e6):
             raise ValueError(f"{gamma=} or {backups_per_step=} is out of range")
-        self.table = table
         self.gamma = min(gamma, MAX_GAMMA)
         self.backups_per_step = backups_per_step
         self.coverage_share, self.criterion = COVERAGE_SHARE * uses_coverage, OPTIMISTIC
@@ -86,16 +83,7 @@ cdef class Explorer:
             self.table.lock.leave()
 
     cdef int add_cells(self, ActionRow actions, tuple labels) except -1:
-        """Replace NO_CELL in `actions.cell_of` where the action is legal, and record the mask."""
-        cdef int32_t* cells = <int32_t*>actions.cell_of
-        cdef Py_ssize_t action
-        for action in range(actions.action_count):
-            if cells[action] == NO_CELL and actions.legal[action]:
-                self.table.check_action(labels[action])
-                cells[action] = self.table.add_pair(
-                    actions.row, self.table.action_labels.add(labels[action])
-                )
-        self.bind_table()
+        Agent.add_cells(self, actions, labels)
         self.record_mask(actions)
         return 0
 
@@ -155,9 +143,12 @@ cdef class Explorer:
                 pairs[cell].flags |= LEGAL * is_legal
         self.has_mask[actions.row] = True
 
+    cdef void begin_episode(self) noexcept nogil:
+        self.episode_length = 0
+
     cdef Py_ssize_t select_action(
         self, ActionRow actions, double epsilon, GeneratorState* stream
-    ) noexcept nogil:
+    ) except -1 nogil:
         """Back up the best-looking pairs and choose one. Coverage ignores an epsilon below 1."""
         cdef Py_ssize_t _attempt, offset, cell, best = 0, refreshed = -1
         if self.run_steps >= self.next_switch_at or self.episode_length == 0:
@@ -167,7 +158,7 @@ cdef class Explorer:
         for offset in range(0, min(actions.action_count, 16), 2):  # overlap the cache misses
             prefetch(&self.counts.pairs[cell + offset])
         for _attempt in range(actions.action_count + 1):
-            best = find_best_action(actions, values, refreshed, stream)
+            best = select_best_action(actions, values, refreshed, stream)
             if best == refreshed:
                 break
             cell, refreshed = map_index(actions.cell_of, actions.first_pair + best), best
@@ -176,7 +167,7 @@ cdef class Explorer:
         self.state_values[<int>self.criterion][actions.row] = values[cell]
         epsilon *= epsilon == 1 or self.criterion == OPTIMISTIC
         if epsilon and draw_uniform(stream) < epsilon:
-            return find_best_action(actions, NULL, -1, stream)
+            return select_best_action(actions, NULL, -1, stream)
         return best
 
     cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil:
@@ -199,12 +190,12 @@ cdef class Explorer:
             self.action_values[<int>COVERAGE][cell] = back_up(self, COVERAGE, cell, row)
         return 0
 
-    cdef void end_episode(self, bint truncated) noexcept nogil:
+    cdef int end_episode(self, bint truncated) except -1 nogil:
         self.counts.end_episode(self.episode_length, truncated)
         self.markov_test.end_episode()
         if self.counts.pairs[START_PAIR].length <= 4 * self.episode_length:
             update_restart_value(self)
-        self.episode_length = 0
+        return 0
 
     cdef int observe_batch(self, const StepBatch* batch) except -1 nogil:
         """Count whole episodes, without planning."""
@@ -260,26 +251,6 @@ cdef inline double get_default_value(Explorer explorer, Criterion criterion) noe
     if criterion == COVERAGE:
         return 1 / (1 - COVERAGE_GAMMA)
     return explorer.upper_value if criterion == OPTIMISTIC else explorer.lowest_value
-
-
-cdef inline Py_ssize_t find_best_action(
-    ActionRow actions, const double* values, Py_ssize_t preferred, GeneratorState* stream
-) noexcept nogil:
-    """Break a tie for `preferred`, or else uniformly. With `values` NULL, all actions tie."""
-    cdef Py_ssize_t action, best = 0, tie_count = 0
-    cdef double value = 0, highest = -INFINITY
-    for action in range(actions.action_count):
-        if not actions.legal[action]:
-            continue
-        if values:
-            value = values[map_index(actions.cell_of, actions.first_pair + action)]
-        if value > highest or tie_count == 0:
-            best, highest, tie_count = action, value, 1
-        elif value == highest and best != preferred:
-            tie_count += 1
-            if action == preferred or draw_uniform(stream) * tie_count < 1:
-                best = action
-    return best
 
 
 cdef inline double back_up(

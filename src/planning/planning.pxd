@@ -1,4 +1,5 @@
 cimport cython
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t
 
 from mcx._core.common cimport *
@@ -9,4 +10,5 @@ from mcx._core.values cimport *
 include "bellman.pxd"
 include "markov_test.pxd"
 include "transition_counts.pxd"
+include "agent.pxd"
 include "explorer.pxd"

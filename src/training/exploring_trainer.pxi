@@ -18,116 +18,32 @@ cdef enum:
     MAX_STREAMED_CELLS = 1 << 20  # beyond this, each streamed step misses the cache
     MIN_ROUND_EPISODES = 4
     ROUND_STEPS_PER_OUTCOME = 16  # amortises the planning and the sampler's tables
-    BLOCK_STEPS = 1 << 19
-    MAX_BLOCK_OUTCOMES = 1 << 16  # for counting in BlockCounts
-    STEPS_PER_BLOCK_OUTCOME = 8  # amortises merging them
     MIN_FALLBACK_STEPS = 256
 
 
 @cython.final
-cdef class ExploringTrainer(Trainer):
-    """A Trainer whose steps `explorer` counts. It takes three more arguments.
-
-    With `directs_play`, the explorer selects the actions. With `stops_on_hidden_state`, the run
-    ends once the explorer detects it. The learner is applied unless `table` is the explorer's.
-    """
+cdef class ExploringTrainer(StreamingTrainer):
+    """Its agent is an Explorer. If the counts are all that it learns, hidden state stops it."""
 
     cdef Explorer explorer
-    cdef SpaceMapping explorer_mapping
-    cdef bint directs_play, stops_on_hidden_state, applies_learner
-    cdef EnvStream stream
-    cdef Buffer step_buffer, row_buffer
-    cdef Py_ssize_t masked_count  # the states whose masks the explorer has
+    cdef Buffer row_buffer
     cdef Py_ssize_t round_end  # in totals.steps
     cdef Py_ssize_t coverage_round_count
-    cdef Py_ssize_t counter_count  # the blocks whose workspace is a BlockCounts
-    cdef double round_epsilon, block_outcomes
+    cdef double round_epsilon
 
-    def __cinit__(self, *arguments):
-        *_, explorer, directs_play, self.stops_on_hidden_state = arguments
-        self.explorer, self.directs_play = explorer, directs_play
-        if self.explorer is None or (self.directs_play and self.sampler.fixed):
-            raise ValueError("explorer must not be None, and directs_play needs a free sampler")
-        self.applies_learner, self.counter = self.explorer.table is not self.table, None
-        self.explorer_mapping = self.mapping
-        if self.applies_learner:
-            self.explorer_mapping = SpaceMapping(self.space, self.explorer.table)
-        self.step_buffer, self.row_buffer = Buffer(), Buffer()
+    def __cinit__(self):
+        self.explorer = <Explorer?>self.agent
+        self.row_buffer = Buffer()
         self.row_buffer.reserve(self.space.action_count * sizeof(double))
-        cdef uint64_t[SEED_WORDS] seed
-        if self.directs_play:
-            fill_words(&self.seeds.stream, seed, SEED_WORDS)
-            self.stream, self.improver = self.sampler.source.open_stream(seed), None
 
-    def advance(self, bint pause_at_checkpoints):
-        """As for Trainer, with the explorer's table locked as well."""
-        if not self.applies_learner:
-            return Trainer.advance(self, pause_at_checkpoints)
-        self.explorer.table.lock.enter(True)
-        try:
-            Trainer.advance(self, pause_at_checkpoints)
-        finally:
-            self.explorer.table.lock.leave()
-
-    cdef int extend_space(self) except -1:
-        cdef Py_ssize_t state
-        Trainer.extend_space(self)
-        self.explorer_mapping.extend()
-        self.explorer.bind_table()
-        for state in range(self.masked_count, self.space.state_count):
-            self.explorer.record_mask(get_action_row(self, state))
-        self.masked_count = self.space.state_count
-        return 0
-
-    cdef int play_batch(self, Py_ssize_t quota) except -1 nogil:
+    cdef int sample_batch(self, Py_ssize_t quota) except -1 nogil:
         cdef int due
-        if self.applies_learner and not self.directs_play:
-            return Trainer.play_batch(self, quota)
-        if self.directs_play and self.totals.steps >= self.round_end and should_stream(self):
-            due = stream_episode(self)
+        if self.totals.steps >= self.round_end and should_stream(self):
+            due = StreamingTrainer.sample_batch(self, quota)
         else:
-            due = play_round(self, quota)
-        if self.stops_on_hidden_state and self.explorer.rejects_markov():
-            self.checkpoints_passed = self.checkpoints.shape[0]
-        return due
-
-    cdef int prepare_batch(self, double episodes, double steps) except -1 nogil:
-        if self.uses_local_stats and self.counter_count < self.block_count:
-            with gil:
-                for block in self.block_list[self.counter_count:]:
-                    (<RolloutBlock>block).workspace = BlockCounts()
-            self.counter_count = self.block_count
-        return BlockScheduler.prepare_batch(self, episodes, steps)
-
-    cdef int process_slice(self, RolloutBlock block, EpisodeSlice played) except -1 nogil:
-        if self.uses_local_stats:
-            (<BlockCounts>block.workspace).add_slice(played, self.space)
-        if self.applies_learner or not self.uses_local_stats:
-            Trainer.process_slice(self, block, played)
-        return 0
-
-    cdef int reduce_block(self, RolloutBlock block) except -1 nogil:
-        cdef StepBatch batch = make_step_batch(block.kept_steps(), block.totals.steps)
-        if self.uses_local_stats:
-            (<BlockCounts>block.workspace).move_to(self.explorer.counts, self.explorer_mapping)
-            self.explorer.add_steps(block.totals.steps)
-            self.explorer.markov_test.step_count += block.totals.steps
-        else:
-            batch.cell_of = self.explorer_mapping.cell_of
-            batch.row_of = self.explorer_mapping.row_of
-            self.explorer.observe_batch(&batch)
-        return Trainer.reduce_block(self, block) if self.applies_learner else 0
-
-
-cdef inline ActionRow get_action_row(ExploringTrainer self, Py_ssize_t state) noexcept nogil:
-    cdef Py_ssize_t width = self.space.action_count
-    return ActionRow(
-        map_index(self.explorer_mapping.row_of, state),
-        self.explorer_mapping.cell_of,
-        state * width,
-        &self.space.legal[state * width],
-        width,
-    )
+            due = sample_round(self, quota)
+        self.has_stopped = self.transition_counter is None and self.explorer.rejects_markov()
+        return due | self.has_stopped
 
 
 cdef inline double compute_round_steps(ExploringTrainer self) noexcept nogil:
@@ -155,85 +71,20 @@ cdef inline bint should_stream(ExploringTrainer self) noexcept nogil:
     )
 
 
-cdef inline Py_ssize_t resolve_state(ExploringTrainer self, Py_ssize_t state) except -2 nogil:
-    if state == NEW_STATE:
-        state = self.stream.add_state()
-        with gil:
-            self.extend_space()
-    return state
-
-
-cdef int stream_episode(ExploringTrainer self) except -1 nogil:
-    """Sample one episode step by step. Return 1 when it is time to return to Python."""
-    cdef Py_ssize_t action, t, size = 0, next_row
-    cdef Py_ssize_t state = resolve_state(self, self.stream.reset(self.sampler.exploring_starts))
-    cdef double epsilon = 1 if self.sampler.exploring_starts else self.sampler.epsilon
-    cdef Step* steps = NULL
-    cdef int due = 0
-    while state != TERMINATED and size < self.max_steps:
-        steps = <Step*>self.step_buffer.reserve((size + 1) * sizeof(Step))
-        action = self.explorer.select_action(
-            get_action_row(self, state), epsilon, &self.stream.generator
-        )
-        steps[size].pair, steps[size].flags = state * self.space.action_count + action, 0
-        state = resolve_state(self, self.stream.step(action, &steps[size].reward))
-        next_row = TERMINATED if state == TERMINATED else map_index(
-            self.explorer_mapping.row_of, state
-        )
-        self.explorer.observe_step(
-            map_index(self.explorer_mapping.cell_of, steps[size].pair), steps[size].reward, next_row
-        )
-        size, epsilon = size + 1, self.sampler.epsilon
-        due |= poll_interrupt(&self.poller, 1)
-    self.explorer.end_episode(state != TERMINATED)
-    steps[size - 1].flags = EPISODE_END
-    if state != TERMINATED:
-        steps[size - 1].flags |= TRUNCATED | <uint32_t>state << FLAG_BITS
-    for t in range(size // 2):
-        steps[t], steps[size - 1 - t] = steps[size - 1 - t], steps[t]
-    cdef EpisodeSlice played = compute_totals(steps, size)
-    add_totals(&self.totals, played.totals)
-    self.mean_length += (size - self.mean_length) / min(self.totals.episodes, 16)
-    if self.applies_learner:
-        self.learn_slice(played)
-    return due
-
-
-cdef int play_round(ExploringTrainer self, Py_ssize_t quota) except -1 nogil:
+cdef int sample_round(ExploringTrainer self, Py_ssize_t quota) except -1 nogil:
     """Sample one batch of the current round, or of a new one."""
-    cdef double scheduled_epsilon, round_steps = compute_round_steps(self)
+    cdef double scheduled_epsilon
     if self.totals.steps >= self.round_end or self.improve_every:
-        self.round_end = self.totals.steps + <Py_ssize_t>round_steps + 1
-        self.explorer.plan()
+        self.round_end = self.totals.steps + <Py_ssize_t>compute_round_steps(self) + 1
+        if self.explorer.planned_at < self.explorer.run_steps:
+            self.explorer.plan()
         self.explorer.choose_criterion()
-        self.block_outcomes = estimate_block_outcomes(self.explorer)
-        if self.directs_play:
-            freeze_policy(self)
-    if self.directs_play and self.explorer.coverage_share:
+        freeze_policy(self)
+    if self.explorer.coverage_share:
         scheduled_epsilon = self.sampler.epsilon * (self.explorer.criterion == OPTIMISTIC)
         self.sampler.set_epsilon(max(self.round_epsilon, scheduled_epsilon))
     self.step_limit = min(self.step_limit, self.round_end)
-    self.uses_local_stats = (
-        not (self.applies_learner or self.explorer.markov_test.is_recording())
-        and self.block_outcomes <= MAX_BLOCK_OUTCOMES
-        and min(
-            round_steps, quota * self.mean_length
-        ) >= STEPS_PER_BLOCK_OUTCOME * self.block_outcomes
-    )
-    return self.run_batch(
-        min(quota, self.improve_every or quota),
-        <Py_ssize_t>(2 * STEPS_PER_BLOCK_OUTCOME * self.block_outcomes) * self.uses_local_stats,
-        self.uses_local_stats,
-    )
-
-
-cdef double estimate_block_outcomes(Explorer explorer) noexcept nogil:
-    """Estimate how many distinct transitions a block of BLOCK_STEPS steps has."""
-    cdef double total = 0, scale = BLOCK_STEPS / (explorer.step_count + 1)
-    cdef Py_ssize_t cell
-    for cell in range(explorer.cell_count):
-        total += min(explorer.counts.pairs[cell].length, explorer.counts.pairs[cell].count * scale)
-    return total
+    return self.run_batch(min(quota, self.improve_every or quota), 0, False)
 
 
 cdef double choose_epsilon(ExploringTrainer self) noexcept nogil:
@@ -281,5 +132,5 @@ cdef void set_greedy_actions(
     cdef Py_ssize_t state, action, width = self.space.action_count
     for state in range(self.space.state_count):
         for action in range(width):
-            row[action] = values[map_index(self.explorer_mapping.cell_of, state * width + action)]
+            row[action] = values[map_index(self.agent_mapping.cell_of, state * width + action)]
         sampler.update_greedy_actions(state, row)

@@ -47,8 +47,6 @@ cdef class PolicyImprover:
         cdef Py_ssize_t state, count = self.space.state_count
         self.dirty_states = <int32_t*>self.dirty_buffer.reserve((count + 1) * sizeof(int32_t))
         self.is_dirty = <uint8_t*>self.flag_buffer.reserve(count)
-        if self.target is not None:
-            self.target.extend()
         for state in range(self.state_count, count):
             improve_state(self, state)
         self.state_count = count
@@ -127,4 +125,4 @@ cdef bint is_converged(PolicyImprover self, Py_ssize_t state) noexcept nogil:
     for pair in range(state * width, (state + 1) * width):
         if self.space.legal[pair] and get_stats(self, pair).visits < CONVERGED_VISITS:
             return False
-    return self.context.config.kind in (SAMPLE_AVERAGE, OFF_POLICY_PREDICTION, OFF_POLICY_CONTROL)
+    return self.context.config.is_mergeable

@@ -52,7 +52,7 @@ cdef class ReturnCounter:
         self.layout.column_count = self.layout.pair_count + LANES
         self.layout.first_visit = revisits and config.first_visit
         self.layout.max_distance = scheduler.max_steps
-        if config.kind != SAMPLE_AVERAGE:
+        if config.needs_behaviour:
             target = context.batch.target.values
             if not (config.sampling.weighted and config.sampling.stop_weight == 0):
                 return False
@@ -86,7 +86,7 @@ cdef class ReturnCounter:
         """Add the batch's returns to the statistics, and return how many had a nonzero weight."""
         cdef Py_ssize_t reward_index, distance, pair, cell, usable = 0
         cdef Py_ssize_t columns = self.layout.column_count, reward_count = self.table.reward_count
-        cdef bint is_weighted = context.config.kind != SAMPLE_AVERAGE
+        cdef bint is_weighted = context.config.needs_behaviour
         cdef const uint32_t* counts
         cdef ScaledFloat weight, state_weight
         cdef ReturnStats* state_stats

@@ -27,6 +27,27 @@ cdef class SpaceMapping:
         self.state_count = self.space.state_count
         return 0
 
+    cdef inline ActionRow get_action_row(self, Py_ssize_t state) noexcept nogil:
+        cdef Py_ssize_t row = map_index(self.row_of, state), width = self.space.action_count
+        return ActionRow(row, self.cell_of, state * width, &self.space.legal[state * width], width)
+
+
+def count_unvisited_pairs(CompiledMDP mdp not None, ValueTable table not None):
+    """Count the legal pairs of the reachable states of `mdp` that `table` has not learnt."""
+    cdef StateActionSpace space = mdp.space
+    cdef IndexMapping mapping
+    cdef Py_ssize_t pair, count = 0
+    table.lock.enter(True)
+    try:
+        mapping = table.bind(space.vocabulary)
+        for pair in range(space.state_count * space.action_count):
+            count += (mdp.reachable[space.state_of[pair]] & space.legal[pair]) and (
+                table.view.cells[map_index(mapping.cell_of, pair)].status == UNVISITED
+            )
+    finally:
+        table.lock.leave()
+    return count
+
 
 cdef int map_new_states(SpaceMapping self) except -1:
     cdef ValueTable table = self.table

@@ -2,8 +2,8 @@
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t, uint8_t
-from libc.string cimport memcpy, memmove, memset
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uint8_t
+from libc.string cimport memmove, memset
 
 from mcx._core.common cimport *
 from mcx._core.engine cimport *
@@ -16,12 +16,13 @@ from mcx._core.values cimport *
 
 import numpy as np
 
-include "space_mapping.pxi"
 include "packed_table.pxi"
-include "exploring_env_runner.pxi"
-include "policy_improvement.pxi"
-include "block_counts.pxi"
 include "counting_lanes.pxi"
 include "return_counter.pxi"
+include "policy_improvement.pxi"
+include "space_mapping.pxi"
+include "table_updater.pxi"
 include "trainer.pxi"
+include "streaming_trainer.pxi"
 include "exploring_trainer.pxi"
+include "agent_runner.pxi"

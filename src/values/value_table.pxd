@@ -31,6 +31,7 @@ cdef class ValueTable:
     cdef VisitEpochs* reserve_visit_epochs(self) except NULL
     cdef int check_action(self, object action) except -1
     cdef IndexMapping bind(self, PairVocabulary vocabulary)
+    cdef int32_t[::1] map_mask_columns(self, tuple actions)
     cdef Py_ssize_t find_row(self, object state) except -2
     cdef Py_ssize_t find_observed(self, object observation) except -2
     cdef Py_ssize_t find_cell(self, Py_ssize_t row, object action) except -2

@@ -70,6 +70,7 @@ cdef class ValueTable:
             self.pairs.reserve(count)
         finally:
             self.view.state_of = self.pairs.state_of
+            self.view.action_of = self.pairs.action_of
         self.view.cells = <ReturnStats*>self.cell_buffer.reserve(count * sizeof(ReturnStats))
         self.view.sibling = <int32_t*>self.sibling_buffer.reserve(count * sizeof(int32_t))
         return 0
@@ -133,6 +134,16 @@ cdef class ValueTable:
                 )
         self.last_mapping = mapping
         return mapping
+
+    cdef int32_t[::1] map_mask_columns(self, tuple actions):
+        """Return `MaskView.column_of` for masks whose columns are `actions`."""
+        cdef int32_t[::1] column_of = np.full(len(self.action_labels.items) + 1, -1, np.int32)
+        cdef Py_ssize_t column, code
+        for column in range(len(actions)):
+            code = self.action_labels.find(actions[column])
+            if code != UNKNOWN:
+                column_of[code] = column
+        return column_of
 
     cdef Py_ssize_t find_row(self, object state) except -2:
         cdef Py_ssize_t row = self.state_labels.find(state)
@@ -237,30 +248,28 @@ cdef class ValueTable:
         """Return the value of `best_action(state)`, or None if no action is learnt."""
         return find_best_action(self, state)[1]
 
-    def _find_best_columns(self, states, tuple actions not None, const uint8_t[:, :] mask not None):
+    def _find_best_columns(self, states, tuple actions not None, mask):
         """Return, for each state, the index in `actions` of its best learnt legal action, or -1."""
         cdef tuple labels = tuple(states)
-        if mask.shape[0] != len(labels) or mask.shape[1] != len(actions):
+        cdef const uint8_t[:, ::1] flags = np.ascontiguousarray(mask, np.uint8)
+        if flags.shape[0] != len(labels) or flags.shape[1] != len(actions):
             raise ValueError(f"mask must have shape {len(labels), len(actions)}")
-        cdef Py_ssize_t[::1] result = np.full(len(labels), -1, np.intp), column_of
-        cdef Py_ssize_t k, row, cell, column
-        cdef const ReturnStats* stats
-        cdef double best_value
+        cdef Py_ssize_t[::1] result = np.full(len(labels), -1, np.intp)
+        cdef int32_t[::1] column_of
+        cdef Py_ssize_t k, row
+        cdef GreedyChoice best
         self.lock.enter(False)
         try:
-            column_of = np.full(len(self.action_labels.items) + 1, -1, np.intp)  # by code + 1
-            for k in range(len(actions)):
-                column_of[self.action_labels.find(actions[k]) + 1] = k
-            for k in range(len(labels)):
-                row, best_value = self.find_observed(labels[k]), -INFINITY
-                cell = NO_CELL if row == UNKNOWN else self.view.head[row]
-                while cell != NO_CELL:
-                    column = column_of[self.pairs.action_of[cell] + 1]
-                    stats = &self.view.cells[cell]
-                    if column >= 0 and mask[k, column] and stats.status != UNVISITED:
-                        if get_mean(stats) >= best_value:
-                            result[k], best_value = column, get_mean(stats)
-                    cell = self.view.sibling[cell]
+            column_of = self.map_mask_columns(actions)
+            for k in range(len(labels) if actions else 0):
+                row = self.find_observed(labels[k])
+                if row == UNKNOWN:
+                    continue
+                best = find_best_legal_action(
+                    &self.view, row, ActionMask(&flags[k, 0], &column_of[0])
+                )
+                if best.cell != NO_CELL:
+                    result[k] = column_of[self.view.action_of[best.cell]]
         finally:
             self.lock.leave()
         return result.base

@@ -8,10 +8,16 @@ cdef struct ArgmaxCache:  # over the visited actions of one state
     double values[2]  # the maximum, and an upper bound on the other values; -inf if absent
     int64_t epoch
 
+cdef struct GreedyChoice:
+    Py_ssize_t cell  # NO_CELL if no legal action has been learnt
+    double value
+    Py_ssize_t learnt_count  # of the legal actions
+
 cdef struct ValueView:
     ReturnStats* cells  # Q, by pair
     ReturnStats* state_cells  # V, by state; NULL until a prediction learner needs them
     int32_t* state_of
+    int32_t* action_of  # by cell: the action code
     int32_t* head  # by state: a linked list of its cells, by decreasing action code
     int32_t* sibling  # by cell: the next cell in that list, or NO_CELL
     ArgmaxCache* argmax_cache  # by state; NULL until a learner with a greedy target needs them
@@ -31,6 +37,23 @@ cdef inline ArgmaxCache compute_argmax(const ValueView* view, Py_ssize_t state) 
     argmax.best, argmax.epoch = best, view.epoch
     argmax.values[0], argmax.values[1] = top, second
     return argmax
+
+
+cdef inline GreedyChoice find_best_legal_action(
+    const ValueView* view, Py_ssize_t state, ActionMask mask
+) noexcept nogil:
+    """Return the best learnt action of `state` that `mask` allows; the first one in a tie."""
+    cdef GreedyChoice best = GreedyChoice(NO_CELL, -INFINITY, 0)
+    cdef Py_ssize_t cell = view.head[state]
+    cdef double q
+    while cell != NO_CELL:
+        if view.cells[cell].status != UNVISITED and is_legal_action(mask, view.action_of[cell]):
+            q = get_mean(&view.cells[cell])
+            best.cell += (cell - best.cell) * (q >= best.value)
+            best.value = max(best.value, q)
+            best.learnt_count += 1
+        cell = view.sibling[cell]
+    return best
 
 
 cdef inline double get_best_value(const ValueView* view, Py_ssize_t state) noexcept nogil:

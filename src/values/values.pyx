@@ -1,7 +1,7 @@
 """The value table and its return statistics."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, isfinite
+from libc.math cimport NAN, fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t
 
 from mcx._core.common cimport *

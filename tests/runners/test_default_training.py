@@ -12,7 +12,7 @@ from gymnasium.wrappers import TimeLimit
 import mcx
 from mcx.envs import FixedLength, TabularEnv
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
-from mcx.runners.training_config import Budget, build_checkpoints
+from mcx.runners.budget import Budget, build_checkpoints
 
 LAKE = "FrozenLake-v1"
 both_backends = pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Training through step(), in the calling process or on joblib's workers."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -9,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from mcx._core.training import ExploringEnvRunner
+from mcx._core.training import AgentRunner
 from mcx.data.episodes import Episodes
-from mcx.learners.base import UpdateFunction
-from mcx.learners.certainty_equivalence import CertaintyEquivalence
+from mcx.learners.base import Learner
 from mcx.policies.base_strategy import CachedStrategy
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import EpsilonGreedy, Strategy
 from mcx.runners.backends.parallel import ParallelCollector, open_collector
 from mcx.runners.backends.sequential import create_strategy_runner, record_episode
+from mcx.runners.budget import Budget, Checkpoints, Totals
 from mcx.runners.coverage import compute_covered_target
-from mcx.runners.training_config import Budget, Checkpoints, RunStoppedError, Totals, TrainingConfig
+from mcx.runners.training_config import TrainingConfig
 
 ADVANCE_SECONDS = 0.05
 MIN_ROUND_EPISODES = 32
@@ -27,62 +26,31 @@ MAX_ROUND_EPISODES = 100_000
 FROZEN_EXPLORER_EPSILON = 0.1  # breaks the loops of a frozen optimistic policy
 
 
-class InterpretedBackend(ABC):
-    """A `Backend` whose checkpoints are passed in Python. A subclass implements `play`."""
+class _SteppedBackend:
+    """Validates recorded episodes, and applies `updates` to them."""
 
-    usable_steps = 0
-
-    def __init__(self, checkpoints: Checkpoints) -> None:
-        self.targets = deque(map(Budget._make, checkpoints.tolist()))
-        self.budget, self.totals = self.targets[-1], Totals()
-        self.history_rows = np.empty((len(checkpoints), 3))
-        self.history = self.history_rows[:0]
-
-    @abstractmethod
-    def play(self, target: Budget) -> None:
-        """Sample at least one episode, none after the one that reaches `target`; set `totals`."""
-
-    @property
-    def is_finished(self) -> bool:
-        return not self.targets
-
-    def append_history_row(self) -> None:
-        self.history = self.history_rows[: len(self.history) + 1]
-        self.history[-1] = self.totals.episodes, self.totals.steps, self.totals.reward
-
-    def advance(self, pause_at_checkpoints: bool) -> None:
-        self.play(self.targets[0])
-        if self.targets and self.targets[0].is_spent(self.totals):
-            self.append_history_row()
-        while self.targets and self.targets[0].is_spent(self.totals):
-            self.targets.popleft()
-
-
-class _SteppedBackend(InterpretedBackend):
-    """Validates recorded episodes, and applies the learner and the explorer to them."""
-
-    def __init__(self, config: TrainingConfig, checkpoints: Checkpoints, is_counted: bool) -> None:
-        """`is_counted` says that the explorer sees the steps as they are sampled."""
-        super().__init__(checkpoints)
-        self.config, self.actions = config, tuple(config.adapter.actions)
+    def __init__(
+        self, config: TrainingConfig, budget: Budget, updates: list[tuple[Learner, Policy]]
+    ) -> None:
+        self.config = config
+        self.budget = budget
+        self.actions = tuple(config.adapter.actions)
+        self.totals = Totals()
+        self.has_stopped = False
         self.initial_usable_steps = config.learner._usable_steps
         self.checked_visits: set[tuple[Hashable, bytes]] | None = None
-        explorer, target = config.explorer, config.learner.target_strategy
+        target = config.learner.target_strategy
         self.target = None if target is None else CachedStrategy(target, self.actions)
-        self.updates: list[tuple[UpdateFunction, Any]] = []
-        if explorer is None or explorer.table is not config.policy:
-            arguments = self.actions, config.improve_every, self.target
-            self.updates.append((config.learner.make_training_update(*arguments), config.policy))
-        self.explorer = None if is_counted else explorer  # if it needs the recorded episodes
-        if self.explorer is not None:
-            counter = CertaintyEquivalence()
-            counter._bind_explorer(self.explorer)
-            update = counter.make_training_update(self.actions, None)
-            self.updates.append((update, self.explorer.table))
+        self.updates = [
+            (learner.make_training_update(self.actions, config.improve_every, self.target), table)
+            for learner, table in updates
+        ]
+        counts_records = any(learner.counts_transitions for learner, _ in updates)
+        self.explorer = config.explorer if counts_records else None  # it needs their masks
 
-    @property
-    def usable_steps(self) -> int:  # type: ignore[override]
-        return self.config.learner._usable_steps - self.initial_usable_steps
+    def get_totals(self) -> Totals:
+        usable_steps = self.config.learner._usable_steps - self.initial_usable_steps
+        return self.totals._replace(usable_steps=usable_steps)
 
     def get_epsilon(self, episodes: int, steps: int) -> float:
         epsilons = self.config.epsilons
@@ -95,15 +63,11 @@ class _SteppedBackend(InterpretedBackend):
         for update, policy in self.updates:
             update(record, policy)
 
-    def has_stopping_reason(self) -> bool:
-        explorer = self.config.explorer
-        return bool(self.config.stops_on_hidden_state and explorer and explorer.has_hidden_state)
-
-    def stop_on_hidden_state(self) -> bool:
-        if self.has_stopping_reason():
-            self.targets.clear()
-            self.append_history_row()
-        return self.is_finished
+    def check_hidden_state(self) -> None:
+        """Stop if the counts are all that is learnt, and the observations are not Markov."""
+        explorer = self.config.directing_explorer
+        if explorer is not None and explorer.table is self.config.policy:
+            self.has_stopped = explorer.has_hidden_state
 
     def _check_visits(self, record: Any, target: Strategy | None) -> None:
         """Check the strategies in each new state and mask, and give the explorer that mask."""
@@ -120,7 +84,7 @@ class _SteppedBackend(InterpretedBackend):
             self.checked_visits.add((state, mask))
             if target is not None:
                 legal = np.frombuffer(mask, np.uint8)[None] != 0
-                compute_covered_target(target, config.behaviour, [state], self.actions, legal)
+                compute_covered_target(target, config.behaviour, self.actions, [state], legal)
             if self.explorer is not None:
                 self.explorer.add_legal_actions(state, self.actions, mask)
 
@@ -128,49 +92,50 @@ class _SteppedBackend(InterpretedBackend):
 class SequentialBackend(_SteppedBackend):
     """A round is one episode, unless `improve_every` is given."""
 
-    def __init__(self, config: TrainingConfig, checkpoints: Checkpoints) -> None:
-        super().__init__(config, checkpoints, config.explorer_directs_play)
-        adapter, max_steps, seed = config.adapter, config.max_steps, config.seed
+    def __init__(self, config: TrainingConfig, budget: Budget) -> None:
+        adapter, updates = config.adapter, config.list_updates()
         self.runner: Any
-        if config.explorer and config.explorer_directs_play:
-            self.runner = ExploringEnvRunner(adapter, max_steps, seed, config.explorer)
-        else:
+        if config.agent is None:
             strategy = config.behaviour or EpsilonGreedy(config.policy, 0)
             is_frozen = strategy.policy is not config.policy
             self.runner = create_strategy_runner(
-                adapter, strategy, max_steps, seed, is_frozen=is_frozen
+                adapter, strategy, config.max_steps, config.seed, is_frozen=is_frozen
             )
+        else:
+            self.runner = AgentRunner(adapter, config.max_steps, config.seed, config.agent)
+            del updates[0]  # the agent applies it step by step
+        super().__init__(config, budget, updates)
         self.pending: deque[Any] = deque()  # the episodes of the current round
 
-    def play(self, target: Budget) -> None:
+    def advance(self, checkpoints: Checkpoints) -> None:
         runner, config, deadline = self.runner, self.config, monotonic() + ADVANCE_SECONDS
+        target_episodes, target_steps = checkpoints[0].tolist()
         round_length, has_schedule = config.improve_every or 1, len(config.epsilons) > 1
         if config.behaviour is None:
             runner.epsilon = config.epsilons[0]
         try:
-            while runner.episodes < target.episodes and runner.steps < target.steps:
+            while runner.episodes < target_episodes and runner.steps < target_steps:
                 if has_schedule:
                     runner.epsilon = self.get_epsilon(runner.episodes, runner.steps)
                 if self.updates:
                     self.pending.append(record_episode(runner))
                 else:
-                    runner.explore_episode()
+                    runner.sample_episode()
+                    self.check_hidden_state()
                 if len(self.pending) == round_length:
                     self.learn_round()
-                if monotonic() > deadline or self.has_stopping_reason():
+                if self.has_stopped or monotonic() > deadline:
                     break
         finally:
             self.totals = Totals(
                 runner.episodes, runner.steps, runner.truncated, runner.total_reward
             )
-        if self.stop_on_hidden_state() or self.budget.is_spent(self.totals):
+        if self.budget.is_spent(self.totals):
             self.learn_round()
 
     def learn_round(self) -> None:
-        if self.pending:
-            while self.pending:
-                self.learn(self.pending.popleft())
-            self.config.learner.end_round(self.config.policy)
+        while self.pending:
+            self.learn(self.pending.popleft())
 
 
 class ParallelBackend(_SteppedBackend):
@@ -180,13 +145,15 @@ class ParallelBackend(_SteppedBackend):
     """
 
     def __init__(
-        self, config: TrainingConfig, checkpoints: Checkpoints, collector: ParallelCollector
+        self, config: TrainingConfig, budget: Budget, collector: ParallelCollector
     ) -> None:
-        super().__init__(config, checkpoints, False)
-        self.collector, self.round, self.offset = collector, Episodes(), 0
+        super().__init__(config, budget, config.list_updates())
+        self.collector = collector
+        self.round = Episodes()
+        self.offset = 0  # the episodes of `round` that have been learnt
 
-    def play(self, target: Budget) -> None:
-        config, totals = self.config, self.totals
+    def advance(self, checkpoints: Checkpoints) -> None:
+        config, totals, target = self.config, self.totals, Budget(*checkpoints[0].tolist())
         if self.offset == len(self.round):
             batches = self.collector.play(self._freeze_strategy(), self._count_round_episodes())
             self.round, self.offset = Episodes.concatenate(batches), 0
@@ -205,8 +172,7 @@ class ParallelBackend(_SteppedBackend):
             totals.reward + float(batch.returns().sum()),
         )
         if self.offset == len(self.round):
-            config.learner.end_round(config.policy)
-            self.stop_on_hidden_state()
+            self.check_hidden_state()
 
     def _count_round_episodes(self) -> int:
         episodes, steps, *_ = self.totals
@@ -217,24 +183,24 @@ class ParallelBackend(_SteppedBackend):
 
     def _freeze_strategy(self) -> Strategy:
         config, epsilon = self.config, self.get_epsilon(*self.totals[:2])
-        if not (config.explorer and config.explorer_directs_play):
+        if config.directing_explorer is None:
             return config.behaviour or EpsilonGreedy(config.policy, epsilon)
         policy = Policy(self.actions)
-        policy._assign_pairs(*config.explorer.plan_round())
+        policy._assign_pairs(*config.directing_explorer.plan_round())
         return EpsilonGreedy(policy, epsilon or FROZEN_EXPLORER_EPSILON)
 
 
 @contextmanager
 def open_stepped_backend(
-    config: TrainingConfig, checkpoints: Checkpoints
-) -> Iterator[InterpretedBackend]:
+    config: TrainingConfig, budget: Budget
+) -> Iterator[SequentialBackend | ParallelBackend]:
+    """Yield the `Backend` of a phase of length `budget`."""
     with open_collector(config) as collector:
         if collector is not None:
-            yield ParallelBackend(config, checkpoints, collector)
+            yield ParallelBackend(config, budget, collector)
             return
-    backend = SequentialBackend(config, checkpoints)
+    backend = SequentialBackend(config, budget)
     try:
         yield backend
-    except KeyboardInterrupt, RunStoppedError:  # the run may end within a round
+    finally:  # the run may end within a round
         backend.learn_round()
-        raise

@@ -5,11 +5,9 @@ import pytest
 
 import mcx
 from entry_points import (
-    COEFFICIENTS,
     STEPS,
     bind_method,
     exercise,
-    make_env,
     make_halves,
     make_ints,
     make_policy,
@@ -26,7 +24,7 @@ from mcx._core.episodes import (
     validate_probability,
     validate_step,
 )
-from mcx._core.learning import Learner, LearnerConfig
+from mcx._core.learning import Learner
 from mcx._core.values import apply_epsilon_greedy, compute_epsilon_greedy_row
 from mcx.data.action_masks import ActionMasks
 
@@ -69,53 +67,7 @@ def exercise_store(store: EpisodeStore):
     mcx.Retrace()._learn_store(store, make_policy(), None, None, None, None)
 
 
-@exercise.register
-def exercise_config(config: LearnerConfig):
-    learner = make_predictor()
-    learner._config = config
-    learner(STEPS, make_policy())
-    mcx.train(make_env(), learner, episodes=300)
-
-
 ENTRY_POINTS = {
-    "LearnerConfig": lambda: [
-        LearnerConfig,
-        "off_policy_prediction",
-        0.9,
-        "skip",
-        True,
-        True,
-        0.1,
-        0,
-        None,
-        COEFFICIENTS,
-        1,
-        np.full((2, 2), 0.5),
-    ],
-    "LearnerConfig.retrace": lambda: [
-        LearnerConfig,
-        "retrace",
-        0.9,
-        "skip",
-        0,
-        0,
-        0,
-        8,
-        None,
-        None,
-        0.5,
-    ],
-    "LearnerConfig.step_size": lambda: [
-        LearnerConfig,
-        "step_size",
-        0.9,
-        "skip",
-        True,
-        False,
-        0,
-        0,
-        lambda n: 0.5,
-    ],
     "Learner": lambda: [make_predictor(), STEPS, make_policy()],
     "Learner._learn_steps": lambda: [
         make_predictor()._learn_steps,
@@ -139,7 +91,7 @@ ENTRY_POINTS = {
         mcx.Retrace()._learn_store,
         make_store(),
         make_policy(),
-        make_halves(3),
+        None,
         make_halves(3),
         make_masks(3),
         None,

@@ -1,12 +1,8 @@
 import numpy as np
 
 import mcx
-from entry_points import STEPS, bind_method, exercise, make_env, make_halves, make_ints
-from entry_points.engine import make_sampler
-from mcx._core.engine import ActionSampler
+from entry_points import STEPS, bind_method, exercise, make_halves, make_ints
 from mcx._core.planning import EmpiricalModel, Explorer, export_table, merge_counts
-from mcx._core.training import ExploringEnvRunner, ExploringTrainer
-from mcx.envs.adapter import resolve_env
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
 
 
@@ -24,16 +20,6 @@ def make_model():
     return EmpiricalModel(make_counted_policy())
 
 
-def make_trainer_arguments():
-    sampler, explorer = ActionSampler(make_sampler().source, None, False), make_explorer()
-    learning = [mcx.Retrace(), mcx.Policy(), None, make_halves(1), 0, make_ints(5, 300), None]
-    return [sampler, 5, 0, None, *learning, explorer, True, True]
-
-
-def make_runner():
-    return ExploringEnvRunner(resolve_env(make_env()), 5, 0, make_explorer())
-
-
 def make_merge_call():
     (vocabulary, *_), counts = export_table(make_counted_policy())
     policy = make_counted_policy()
@@ -46,7 +32,6 @@ def make_merge_call():
 
 
 exercise.register(Explorer, lambda explorer: explorer.plan_round())
-exercise.register(ExploringEnvRunner, lambda runner: [runner.explore_episode() for _ in range(5)])
 exercise.register(EmpiricalModel, lambda model: model.run_backward_induction(None, 3, None))
 
 CHOICES = make_ints(0, 1, dtype=np.int32)
@@ -73,18 +58,4 @@ ENTRY_POINTS = {
         make_explorer, "add_legal_actions", 7, (0, 1), b"\1\0"
     ),
     "Explorer.plan_round": bind_method(make_explorer, "plan_round"),
-    "CountingLearner._bind_explorer": lambda: [
-        CertaintyEquivalence()._bind_explorer,
-        make_explorer(),
-    ],
-    "ExploringEnvRunner": lambda: [
-        ExploringEnvRunner,
-        resolve_env(make_env()),
-        5,
-        0,
-        make_explorer(),
-    ],
-    "ExploringEnvRunner.explore_episode": bind_method(make_runner, "explore_episode"),
-    "ExploringTrainer": lambda: [ExploringTrainer, *make_trainer_arguments()],
-    "ExploringTrainer.advance": lambda: [ExploringTrainer(*make_trainer_arguments()).advance, True],
 }

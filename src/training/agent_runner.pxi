@@ -1,27 +1,30 @@
-"""Directed exploration through an environment's own reset() and step()."""
+"""An agent's episodes, through an environment's own reset() and step()."""
 
 
 @cython.final
-cdef class ExploringEnvRunner(EnvRunner):
-    """Selects each action with `explorer`, which counts the steps into its table.
+cdef class AgentRunner(EnvRunner):
+    """Selects each action with `agent`, which learns from each step.
 
     The recorded probability of each action is 1, so the episodes do not suit importance sampling.
     """
 
-    cdef Explorer explorer
+    cdef Agent agent
     cdef ValueTable table
     cdef Buffer cell_buffer  # by row * action_count + action; NO_CELL until the action is legal
     cdef Py_ssize_t indexed_rows, row, cell
 
-    def __cinit__(self, adapter, max_steps, seed, Explorer explorer not None):
-        self.explorer, self.table, self.cell_buffer = explorer, explorer.table, Buffer()
+    def __cinit__(self, adapter, max_steps, seed, Agent agent not None):
+        self.agent = agent
+        self.table = agent.table
+        self.cell_buffer = Buffer()
 
-    def explore_episode(self):
+    def sample_episode(self):
         """Sample one episode without recording it."""
         self.run_episode(None, None)
 
     cdef int begin_episode(self) except -1:
-        self.row, self.explorer.episode_length = UNKNOWN, 0
+        self.row = UNKNOWN
+        self.agent.begin_episode()
         return 0
 
     cdef int compute_probabilities(self, state, bytes mask) except -1:
@@ -34,8 +37,8 @@ cdef class ExploringEnvRunner(EnvRunner):
                 self.row = self.find_or_add_row(state)
             cells = <int32_t*>self.cell_buffer.data + self.row * self.action_count
             actions = ActionRow(self.row, cells, 0, mask, self.action_count)
-            self.explorer.add_cells(actions, self.actions)
-            action = self.explorer.select_action(actions, self.epsilon, &self.random.stream)
+            self.agent.add_cells(actions, self.actions)
+            action = self.agent.select_action(actions, self.epsilon, &self.random.stream)
             memset(&self.probabilities[0], 0, self.action_count * sizeof(double))
             self.probabilities[action], self.cell = 1, cells[action]
         finally:
@@ -46,17 +49,19 @@ cdef class ExploringEnvRunner(EnvRunner):
         self.table.lock.enter(True)
         try:
             self.row = TERMINATED if next_state is None else self.find_or_add_row(next_state)
-            self.explorer.bind_table()
-            self.explorer.observe_step(self.cell, reward, self.row)
+            self.agent.bind_table()
+            self.agent.observe_step(self.cell, reward, self.row)
         finally:
             self.table.lock.leave()
         return 0
 
     cdef int end_episode(self, final_state) except -1:
         self.table.lock.enter(True)
-        self.explorer.end_episode(final_state is not None)
-        self.table.lock.leave()
-        return 0
+        try:
+            self.agent.bind_table()
+            return self.agent.end_episode(final_state is not None)
+        finally:
+            self.table.lock.leave()
 
     cdef Py_ssize_t find_or_add_row(self, state) except -1:
         cdef Py_ssize_t index, row = self.table.find_row(state)

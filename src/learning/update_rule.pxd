@@ -1,5 +1,4 @@
-@cython.final
-cdef class LearnerConfig:
+cdef class UpdateRule:
     cdef UpdateConfig config
     cdef StepCoefficients coefficients[FLAG_COMBINATIONS]
     cdef object step_size_function
@@ -8,3 +7,5 @@ cdef class LearnerConfig:
     cdef int init_context(
         self, UpdateContext* context, ValueTable table, Buffer step_size_cache
     ) except -1
+    cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil
+    cdef void record_mask(self, ActionRow actions) noexcept nogil
