@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from mcx.common.intervals import Range
 from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.importance_weights import WeightSummary, apply_exponent
 from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
-from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE
+from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
 from mcx.estimation.point_estimators import PointEstimators
 from mcx.estimation.support import Cause, find_unsupported_steps
 from mcx.mdp.empirical_mdp import PolicyEvaluation
@@ -24,15 +25,16 @@ class LogDiagnostics:
 
     def __init__(
         self,
-        estimators: PointEstimators,
-        get_folds: Callable[[], CrossFitFolds],
+        dataset: LoggedDataset,
+        target: Any,
         intervals: IntervalCalculator,
+        get_folds: Callable[[], CrossFitFolds],
     ) -> None:
-        self.dataset = estimators.dataset
-        self.target = estimators.target
+        self.dataset = dataset
+        self.options = dataset.options
+        self.target = dataset.resolve_target(target)
         self.intervals = intervals
-        self.options = intervals.options
-        self._estimators = estimators
+        self._estimators = PointEstimators(dataset, self.target)
         self._get_folds = get_folds
         self._calibrated_intervals: dict[str, Range] = {}
 
@@ -106,7 +108,7 @@ class LogDiagnostics:
         target that does too is assumed to obey the same restrictions, unless the log shows some.
         """
         dataset, weights = self.dataset, self.weights
-        is_uncertain = self.target.is_tabular and not dataset.is_mixture
+        is_uncertain = self.target.is_tabular and dataset.mixture is None
         if dataset.is_logger_tabular or not (is_uncertain or dataset.has_unavailable_actions):
             return None
         total = min(weights.mean, 1e100) * len(weights.shares)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcx.common.intervals import Range
-from mcx.common.types import FloatArray, IndexArray
-from mcx.data.episodes import Episodes
+from mcx.common.types import IndexArray
 from mcx.estimation import mixed_loggers
 from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.diagnostics import LogDiagnostics
@@ -17,10 +16,9 @@ from mcx.estimation.difference import TargetEstimate
 from mcx.estimation.doubts import describe_sample_size, list_doubts
 from mcx.estimation.importance_weights import WeightSummary
 from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
-from mcx.estimation.logged_dataset import LoggedDataset, encode_clusters
+from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.method_selection import select_method
-from mcx.estimation.options import METHODS, EstimationOptions
-from mcx.estimation.point_estimators import PointEstimators
+from mcx.estimation.options import METHODS
 from mcx.estimation.result import LogEstimate
 from mcx.policies.strategies import as_strategy
 
@@ -28,19 +26,13 @@ _MAX_INEXACT_SHARE = 0.05  # of the steps, in a mixture of loggers
 
 
 class Estimator:
-    """Estimates any number of targets from one log.
+    """Estimates any number of targets from `dataset`."""
 
-    `mixture`, if given, replaces the logged behaviour probability of each step.
-    """
-
-    def __init__(
-        self, episodes: Episodes, options: EstimationOptions, mixture: FloatArray | None = None
-    ) -> None:
-        self._episodes = episodes
-        self._options = options
-        self._mixture = mixture
-        returns = options.compute_returns(episodes)
-        self.intervals = IntervalCalculator(returns, encode_clusters(episodes), options)
+    def __init__(self, dataset: LoggedDataset) -> None:
+        self._dataset = dataset
+        self._episodes = dataset.episodes
+        self._options = dataset.options
+        self.intervals = IntervalCalculator(dataset)
 
     def estimate_logger(self) -> TargetEstimate:
         """Estimate the logger's value by the mean return, which needs no probabilities."""
@@ -61,7 +53,7 @@ class Estimator:
         if not isinstance(target, str):
             target = as_strategy(target)
             target.validate_labels(self._episodes.vocabulary.states, source="episodes")
-        if self._episodes.loggers is None or self._dataset.is_estimated:
+        if self._episodes.loggers is None or self._options.is_estimated:
             return self._estimate_pooled(target)
         mixture, inexact_share = self._mixture_estimator
         if inexact_share > 0:
@@ -72,15 +64,11 @@ class Estimator:
                 return self._estimate_pooled(target)
             indices = np.sort(np.concatenate(supporting)) if supporting else None
             if indices is not None and mixed_loggers.is_representative(self._dataset, indices):
-                subset = Estimator(self._episodes[indices], self._options)
+                subset = Estimator(LoggedDataset(self._episodes[indices], self._options))
                 result, term = subset._estimate_pooled(target)
                 result = replace(result, excluded_episodes=len(self._episodes) - len(indices))
                 return TargetEstimate(result, term.embed(indices, len(self._episodes)))
         return (mixture if inexact_share <= _MAX_INEXACT_SHARE else self)._estimate_pooled(target)
-
-    @cached_property
-    def _dataset(self) -> LoggedDataset:
-        return LoggedDataset(self._episodes, self._options.behaviour, self._mixture)
 
     @cached_property
     def _folds(self) -> CrossFitFolds:
@@ -91,16 +79,15 @@ class Estimator:
         """An estimator with the mixture's probabilities, and its share of inexact steps."""
         if (mixture := mixed_loggers.compute_mixture(self._dataset)) is None:
             return self, 1.0
-        return Estimator(self._episodes, self._options, mixture[0]), mixture[1]
+        return Estimator(LoggedDataset(self._episodes, self._options, mixture[0])), mixture[1]
 
     def _is_supported(self, episode_indices: IndexArray, target: Any) -> bool:
-        subset = Estimator(self._episodes[episode_indices], replace(self._options, method="auto"))
+        options = replace(self._options, method="auto")
+        subset = Estimator(LoggedDataset(self._episodes[episode_indices], options))
         return subset._diagnose_target(target).is_supported
 
     def _diagnose_target(self, target: Any) -> LogDiagnostics:
-        dataset = self._dataset
-        estimators = PointEstimators(dataset, dataset.resolve_target(target), self._options)
-        return LogDiagnostics(estimators, lambda: self._folds, self.intervals)
+        return LogDiagnostics(self._dataset, target, self.intervals, lambda: self._folds)
 
     def _estimate_pooled(self, target: Any) -> TargetEstimate:
         """Estimate `target` from all episodes, ignoring which logger produced them."""
@@ -112,7 +99,8 @@ class Estimator:
             value = math.nan
         elif self._options.method == "auto":
             value = float(np.clip(value, *self._options.return_range))
-        interval, doubts = diagnostics.get_interval(interval_method), list_doubts(diagnostics)
+        interval = diagnostics.get_interval(interval_method)
+        doubts = list_doubts(diagnostics)
         return self._build_estimate(method, value, term, interval, diagnostics.weights, doubts)
 
     def _build_estimate(
@@ -124,18 +112,18 @@ class Estimator:
         weights: WeightSummary,
         doubts: list[str],
     ) -> TargetEstimate:
-        options, count = self._options, len(self._episodes)
+        options = self._options
         result = LogEstimate(
             value,
             *self.intervals.finalize_interval([term], calibrated_interval, value),
             confidence=options.confidence,
-            episodes=count,
-            truncated_share=np.count_nonzero(~self._episodes.terminated) / count,
+            episodes=len(self._episodes),
+            truncated_share=np.count_nonzero(~self._episodes.terminated) / len(self._episodes),
             method=method,
             interval=options.interval,
             effective_episodes=weights.effective_episodes,
             mean_weight=weights.mean,
-            estimated_behaviour=isinstance(options.behaviour, str),
+            estimated_behaviour=options.is_estimated,
             doubts=tuple(doubts),
         )
         return TargetEstimate(result, term)

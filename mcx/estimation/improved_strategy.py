@@ -29,12 +29,10 @@ class ImprovedStrategy(Strategy):
 
     _actions: Labels
 
-    def __init__(
-        self, dataset: LoggedDataset, probabilities: FloatArray, behaviour: Strategy | None
-    ) -> None:
+    def __init__(self, dataset: LoggedDataset, probabilities: FloatArray) -> None:
         self._actions = tuple(dataset.actions)
         self._legal = dataset.legal
-        self._behaviour = behaviour
+        self._behaviour = dataset.options.behaviour_strategy
         self._action_indices = {action: index for index, action in enumerate(self._actions)}
         # An entry is an index into `_probabilities`, or 0 for a pair that was never logged.
         self._table = csr_array(

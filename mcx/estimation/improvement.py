@@ -14,10 +14,10 @@ from mcx.estimation.cross_fitting import assign_folds
 from mcx.estimation.difference import estimate_difference
 from mcx.estimation.estimator import Estimator
 from mcx.estimation.improved_strategy import ImprovedStrategy
-from mcx.estimation.logged_dataset import LoggedDataset, as_episodes
+from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.options import EstimationOptions
 from mcx.estimation.safe_planning import SafePlanner
-from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
+from mcx.policies.strategies import Strategy, StrategyLike
 
 _SMALL_LOG_EPISODES = 1000
 _MIN_HELD_OUT_EPISODES = 10
@@ -119,34 +119,33 @@ def improve_policy(
         neither `episodes` nor `behaviour` provides the logger's probabilities.
     """
     options = EstimationOptions(return_range, gamma, "auto", "auto", confidence, behaviour, seed)
-    episodes = as_episodes(episodes)
-    options.compute_returns(episodes)
-    dataset = LoggedDataset(episodes, behaviour)
-    is_training = _select_training_episodes(dataset, options)
-    held_out = episodes[~is_training]
-    fallback = None if behaviour is None or dataset.is_estimated else as_strategy(behaviour)
-    is_exact = dataset.is_logger_tabular and not dataset.is_estimated
-    logger = _tabulate_logger(dataset, fallback, is_training, is_exact)
+    dataset = LoggedDataset(episodes, options)
+    is_training = _select_training_episodes(dataset)
+    held_out = dataset.episodes[~is_training]
+    is_exact = dataset.is_logger_tabular and not options.is_estimated
+    logger = _tabulate_logger(dataset, is_training, is_exact)
 
-    policy, cause = None, None
+    policy = cause = None
     if len(held_out) < _MIN_HELD_OUT_EPISODES:
         cause = (
-            f"there is too little data: {len(held_out)} of the {len(episodes):,} episodes can be "
-            f"held out, and estimating a gain requires {_MIN_HELD_OUT_EPISODES}"
+            f"there is too little data: {len(held_out)} of the {len(is_training):,} episodes "
+            f"can be held out, and estimating a gain requires {_MIN_HELD_OUT_EPISODES}"
         )
     elif (policy := SafePlanner(dataset, is_training, logger, options).plan()) is None:
         level = format_percentage(options.confidence)
         cause = f"there is too little data to show a better strategy at {level} confidence"
-    strategy = ImprovedStrategy(dataset, logger if policy is None else policy, fallback)
+    strategy = ImprovedStrategy(dataset, logger if policy is None else policy)
 
     gain = no_gain = Estimate(0.0, 0.0, 0.0, options.confidence, len(held_out), 0.0)
     if policy is not None or not is_exact:
         gain = _estimate_gain(held_out, strategy, options)
     if gain.high < 0 and is_exact:
         cause = f"the planned strategy lost {-gain.value:.3g} on the held-out episodes"
-        policy, strategy, gain = None, ImprovedStrategy(dataset, logger, fallback), no_gain
-    if is_exact and fallback is None:
-        gain = _allow_for_imputation(gain, dataset, logger, options.span)
+        policy = None
+        gain = no_gain
+        strategy = ImprovedStrategy(dataset, logger)
+    if is_exact and behaviour is None:
+        gain = _add_imputation_margin(gain, dataset, logger)
 
     reason = cause and f"The logger is returned unchanged, because {cause}."
     if not is_exact and (policy is None or gain.value < 0):
@@ -158,12 +157,13 @@ def improve_policy(
     return Improvement(strategy, gain, reason, *changes)
 
 
-def _select_training_episodes(dataset: LoggedDataset, options: EstimationOptions) -> BoolArray:
+def _select_training_episodes(dataset: LoggedDataset) -> BoolArray:
     """Hold out one fold of five, or of up to ten in a small log, where planning needs the rest."""
     count = len(dataset.episodes)
     is_small = count < _SMALL_LOG_EPISODES and dataset.clusters is None
     fold_count = min(max(count // _MIN_HELD_OUT_EPISODES, 5), 10) if is_small else 5
-    return assign_folds(count, dataset.clusters, fold_count, options.seed_sequence) < fold_count - 1
+    folds = assign_folds(count, dataset.clusters, fold_count, dataset.options.seed_sequence)
+    return folds < fold_count - 1
 
 
 def _estimate_gain(held_out: Episodes, strategy: Strategy, options: EstimationOptions) -> Estimate:
@@ -171,7 +171,7 @@ def _estimate_gain(held_out: Episodes, strategy: Strategy, options: EstimationOp
     if len(held_out) == 0:
         doubts = ("no episode could be held out.",)
         return Estimate(0.0, -options.span, options.span, options.confidence, 0, 0.0, doubts=doubts)
-    estimator = Estimator(held_out, options)
+    estimator = Estimator(LoggedDataset(held_out, options))
     estimates = {
         "the strategy": estimator.estimate_target(strategy),
         "the logger": estimator.estimate_logger(),
@@ -179,11 +179,9 @@ def _estimate_gain(held_out: Episodes, strategy: Strategy, options: EstimationOp
     return estimate_difference(estimator.intervals, estimates, *estimates)
 
 
-def _tabulate_logger(
-    dataset: LoggedDataset, behaviour: Strategy | None, is_training: BoolArray, is_exact: bool
-) -> FloatArray:
+def _tabulate_logger(dataset: LoggedDataset, is_training: BoolArray, is_exact: bool) -> FloatArray:
     """Return the logger's probability of each pair; its average, if it varies within a context."""
-    if behaviour is not None:
+    if (behaviour := dataset.options.behaviour_strategy) is not None:
         return dataset.tabulate_strategy("behaviour", behaviour)
     contexts = dataset.pair_contexts
     if not is_exact:
@@ -206,9 +204,7 @@ def _count_unlogged(dataset: LoggedDataset) -> FloatArray:
     return np.asarray(dataset.legal.sum(axis=1) - dataset.sum_by_context(is_legal))
 
 
-def _allow_for_imputation(
-    gain: Estimate, dataset: LoggedDataset, logger: FloatArray, span: float
-) -> Estimate:
+def _add_imputation_margin(gain: Estimate, dataset: LoggedDataset, logger: FloatArray) -> Estimate:
     """Widen `gain` for the episodes in which an imputed logger probability changes the action.
 
     As in Good-Turing estimation, each pair that was logged once stands for the unlogged ones.
@@ -222,6 +218,7 @@ def _allow_for_imputation(
         f"in about {format_percentage(share, 2)} of its episodes the strategy needs a logger "
         "probability that was never logged. Pass the logging strategy as behaviour."
     )
+    span = dataset.options.span
     margin = (share + 1 / count) * span
     return replace(
         gain,

@@ -18,8 +18,7 @@ from mcx.common.intervals import (
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.betting import compute_lower_bound
 from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES
-from mcx.estimation.logged_dataset import sum_by_cluster
-from mcx.estimation.options import EstimationOptions
+from mcx.estimation.logged_dataset import LoggedDataset, sum_by_cluster
 
 _MARGIN_FACTOR = 1.07  # for skewed weights and a noisy standard error; set by experiment
 
@@ -81,12 +80,10 @@ def sum_points(terms: Sequence[WeightedTerm], method: str) -> PointEstimate:
 class IntervalCalculator:
     """Computes intervals from one set of episodes, whose clusters are independent."""
 
-    def __init__(
-        self, returns: FloatArray, clusters: IndexArray | None, options: EstimationOptions
-    ) -> None:
-        self.returns = returns
-        self.options = options
-        self._clusters = clusters
+    def __init__(self, dataset: LoggedDataset) -> None:
+        self.returns = returns = dataset.returns
+        self.options = dataset.options
+        self._clusters = clusters = dataset.clusters
         self._sizes = None if clusters is None else np.bincount(clusters).astype(np.float64)
         self.effective_clusters = math.inf
         if self._sizes is not None:

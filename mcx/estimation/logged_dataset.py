@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from mcx._core.episodes import EpisodeStore, encode_labels
 from mcx._core.estimation import summarize_probabilities
+from mcx.common.intervals import check_return_in_range
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.action_masks import ActionMasks
 from mcx.data.column_validation import parse_probabilities
 from mcx.data.episodes import Episodes
+from mcx.estimation.options import EstimationOptions
 from mcx.policies.strategies import Strategy, as_strategy
 from mcx.policies.tabulation import compute_pair_probabilities, compute_step_probabilities
 
@@ -40,21 +42,6 @@ class PairSummary(NamedTuple):
     max_probability: FloatArray
 
 
-def as_episodes(episodes: Any) -> Episodes:
-    """Convert the `episodes` argument to a non-empty `Episodes`."""
-    episodes = episodes if isinstance(episodes, Episodes) else Episodes(episodes)
-    if len(episodes) == 0:
-        raise ValueError("episodes must not be empty, got no episodes")
-    return episodes  # type: ignore[no-any-return]
-
-
-def encode_clusters(episodes: Episodes) -> IndexArray | None:
-    """Return the cluster of each episode, numbered from 0 without gaps, or None."""
-    if episodes.clusters is None:
-        return None
-    return np.unique(episodes.clusters, return_inverse=True)[1]
-
-
 def sum_by_cluster(values: NDArray[Any], clusters: IndexArray | None) -> FloatArray:
     """Sum per-episode `values` within each cluster. Without clusters, return them as they are."""
     return values if clusters is None else np.asarray(np.bincount(clusters, values), np.float64)
@@ -64,22 +51,27 @@ class LoggedDataset:
     """Episodes in the form that the estimators read.
 
     A *context* is a state together with an action mask, so that a strategy has one distribution
-    per context. A *pair* is a context and an action. Both are numbered by first occurrence. The
-    behaviour probabilities are `probabilities`, those of a mixture of loggers, if it is given.
-    Otherwise they come from the log or from `behaviour`, as in `estimate`.
+    per context. A *pair* is a context and an action. Both are numbered by first occurrence.
+    `mixture`, if given, replaces the logged behaviour probability of each step.
     """
 
     def __init__(
-        self, episodes: Episodes, behaviour: Any, probabilities: FloatArray | None = None
+        self, episodes: Any, options: EstimationOptions, mixture: FloatArray | None = None
     ) -> None:
-        self.episodes = episodes
-        self.is_mixture = probabilities is not None
-        self.is_estimated = isinstance(behaviour, str)
-        if self.is_estimated and behaviour != "estimate":
-            raise ValueError(f"behaviour must be a strategy or 'estimate', got {behaviour!r}")
-        strategy = None if self.is_estimated or behaviour is None else as_strategy(behaviour)
+        episodes = episodes if isinstance(episodes, Episodes) else Episodes(episodes)
+        self.episodes: Episodes = episodes
+        self.options = options
+        self.mixture = mixture
+        if len(episodes) == 0:
+            raise ValueError("episodes must not be empty, got no episodes")
+        self.returns = episodes.returns(options.gamma)
+        for index in self.returns.argmin(), self.returns.argmax():
+            check_return_in_range(self.returns[index], options.return_range, f"episode {index}")
+        self.clusters: IndexArray | None = None  # [episode], numbered from 0 without gaps
+        if episodes.clusters is not None:
+            self.clusters = np.unique(episodes.clusters, return_inverse=True)[1]
 
-        vocabulary = episodes.vocabulary
+        vocabulary = self.episodes.vocabulary
         self.actions: Labels = vocabulary.actions
         self.pair_actions: IndexArray = vocabulary.pair_action  # indices into `actions`
         self.pair_contexts = vocabulary.pair_state.astype(np.intp)
@@ -88,22 +80,6 @@ class LoggedDataset:
         if episodes.action_masks is not None:
             self._split_states_by_mask(episodes.action_masks)
         self.context_count = len(self.context_states)
-
-        if self.is_estimated:
-            visits = np.bincount(self.pairs)
-            probabilities = (visits / self.sum_by_context(visits)[self.pair_contexts])[self.pairs]
-        elif probabilities is None and not episodes.logged:
-            if strategy is None:
-                raise ValueError(
-                    "episodes has no probabilities and behaviour=None: log a probability with each "
-                    "step, pass the logging strategy as behaviour, or pass behaviour='estimate'"
-                )
-            probabilities = parse_probabilities(
-                self.tabulate_strategy("behaviour", strategy)[self.pairs],
-                episodes.locate_step,
-                "behaviour's probability",
-            )
-        self._probabilities = probabilities
 
     @cached_property
     def pairs(self) -> NDArray[np.int32]:
@@ -117,24 +93,33 @@ class LoggedDataset:
 
     @cached_property
     def probabilities(self) -> FloatArray:
-        """The behaviour probability of each step."""
-        is_logged = self._probabilities is None
-        return np.asarray(self.episodes.probabilities if is_logged else self._probabilities)
+        """The behaviour probability of each step. See `behaviour` in `estimate`."""
+        if self.options.is_estimated:
+            visits = np.bincount(self.pairs)
+            frequencies: FloatArray = visits / self.sum_by_context(visits)[self.pair_contexts]
+            return frequencies[self.pairs]
+        if self.mixture is not None:
+            return self.mixture
+        if self.episodes.logged:
+            return np.asarray(self.episodes.probabilities)
+        if self.options.behaviour_strategy is None:
+            raise ValueError(
+                "episodes has no probabilities and behaviour=None: log a probability with each "
+                "step, pass the logging strategy as behaviour, or pass behaviour='estimate'"
+            )
+        by_step = self.tabulate_strategy("behaviour", self.options.behaviour_strategy)[self.pairs]
+        return parse_probabilities(by_step, self.episodes.locate_step, "behaviour's probability")
 
     @cached_property
     def store(self) -> EpisodeStore:
         """The pairs, rewards and behaviour probabilities, packed for the kernels."""
-        if self.legal is None and self._probabilities is None:
+        is_logged = self.episodes.logged and self.mixture is None and not self.options.is_estimated
+        if is_logged and self.legal is None:
             return self.episodes._store
         labels = range(self.context_count), range(len(self.actions))
         codes = self.pair_contexts[self.pairs], self.pair_actions[self.pairs]
         numbers = self.rewards, self.probabilities
         return EpisodeStore(*labels, *codes, *numbers, self.episodes.lengths, None, None)
-
-    @cached_property
-    def clusters(self) -> IndexArray | None:
-        """The cluster of each episode, or None."""
-        return encode_clusters(self.episodes)
 
     @cached_property
     def start_indices(self) -> NDArray[np.int64]:

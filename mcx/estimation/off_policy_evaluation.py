@@ -8,7 +8,7 @@ from mcx.common.comparison import Comparison
 from mcx.common.types import Seed
 from mcx.estimation.difference import estimate_difference
 from mcx.estimation.estimator import Estimator
-from mcx.estimation.logged_dataset import as_episodes
+from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.options import EstimationOptions
 from mcx.estimation.result import LogEstimate
 from mcx.policies.strategies import StrategyLike
@@ -70,7 +70,7 @@ def estimate(
         neither `episodes` nor `behaviour` provides the logger's probabilities.
     """
     options = EstimationOptions(return_range, gamma, method, interval, confidence, behaviour, seed)
-    return Estimator(as_episodes(episodes), options).estimate_target(target).result
+    return Estimator(LoggedDataset(episodes, options)).estimate_target(target).result
 
 
 def compare(
@@ -116,7 +116,7 @@ def compare(
     if logger in targets:
         raise ValueError(f"logger={logger!r} is also a key of targets; rename one of them")
     options = EstimationOptions(return_range, gamma, method, interval, confidence, behaviour, seed)
-    estimator = Estimator(as_episodes(episodes), options)
+    estimator = Estimator(LoggedDataset(episodes, options))
     estimates = {logger: estimator.estimate_logger()}
     for name, target in targets.items():
         try:

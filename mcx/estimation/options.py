@@ -5,10 +5,10 @@ from typing import Any
 
 from mcx._core.rng import make_seed_sequence
 from mcx.common.importance_sampling import SAMPLINGS
-from mcx.common.intervals import Range, check_confidence, check_return_in_range, check_return_range
-from mcx.common.types import FloatArray, Seed
+from mcx.common.intervals import Range, check_confidence, check_return_range
+from mcx.common.types import Seed
 from mcx.common.validation import check_choice, check_gamma
-from mcx.data.episodes import Episodes
+from mcx.policies.strategies import as_strategy
 
 METHODS = ("auto", *SAMPLINGS, "weighted_per_decision", "doubly_robust", "model")
 INTERVALS = ("auto", "guaranteed")
@@ -34,6 +34,11 @@ class EstimationOptions:
         check_choice("method", self.method, METHODS)
         check_choice("interval", self.interval, INTERVALS)
         self.confidence = check_confidence(self.confidence)
+        self.is_estimated = isinstance(self.behaviour, str)
+        if self.is_estimated and self.behaviour != "estimate":
+            raise ValueError(f"behaviour must be a strategy or 'estimate', got {self.behaviour!r}")
+        has_strategy = not (self.is_estimated or self.behaviour is None)
+        self.behaviour_strategy = as_strategy(self.behaviour) if has_strategy else None
         self.seed_sequence = make_seed_sequence(self.seed)
         self.span = highest - lowest
         self.max_value = _MAX_VALUE_RATIO * (max(-lowest, highest) + self.span)
@@ -44,15 +49,8 @@ class EstimationOptions:
         if self.method not in ("auto", "model", "doubly_robust"):
             return (self.method,)
         # Probabilities estimated from all episodes would make the folds dependent.
-        if isinstance(self.behaviour, str):
+        if self.is_estimated:
             return ("weighted_per_decision",)
         if self.method == "doubly_robust":
             return (self.method,)
         return "weighted_per_decision", "doubly_robust"
-
-    def compute_returns(self, episodes: Episodes) -> FloatArray:
-        """Return the discounted returns, checked against `return_range`."""
-        returns = episodes.returns(self.gamma)
-        for index in returns.argmin(), returns.argmax():
-            check_return_in_range(returns[index], self.return_range, f"episode {index}")
-        return returns

@@ -11,7 +11,6 @@ from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.importance_weights import ScaledArray, apply_exponent, compute_start_samples
 from mcx.estimation.intervals import PointEstimate
 from mcx.estimation.logged_dataset import LoggedDataset, Target, sum_by_cluster
-from mcx.estimation.options import EstimationOptions
 from mcx.mdp.empirical_mdp import PolicyEvaluation
 
 _MAX_UNVISITED_SHARE = 0.05  # of the target's actions, in a credible model
@@ -28,11 +27,10 @@ _WEIGHTED_SAMPLINGS = {
 class PointEstimators:
     """Estimates the discounted value of `target` on `dataset`."""
 
-    def __init__(self, dataset: LoggedDataset, target: Target, options: EstimationOptions) -> None:
+    def __init__(self, dataset: LoggedDataset, target: Target) -> None:
         self.dataset = dataset
         self.target = target
-        self._gamma = options.gamma
-        self._max_value = options.max_value
+        self._gamma = dataset.options.gamma
         self._samples: dict[str, tuple[ScaledArray, ScaledArray]] = {}
 
     def estimate_by_sampling(self, sampling: str) -> PointEstimate:
@@ -58,13 +56,13 @@ class PointEstimators:
         """Return the model's value plus the weighted per-decision estimate of its residuals.
 
         Each fold uses a model of the other folds, since in-sample residuals are biased toward 0.
-        A model with a value above `max_value` has a closed cycle, and is not used.
+        A model with a value above the options' `max_value` has a closed cycle, and is not used.
         """
         transitions = folds.transitions
         start_values, residuals = np.zeros(len(folds.episode_folds)), self.dataset.rewards.copy()
         for fold, episode_indices in enumerate(folds.folds):
             model = self.evaluate_model(folds, fold)
-            if self._gamma < 1 or model.max_absolute_value <= self._max_value:
+            if self._gamma < 1 or model.max_absolute_value <= self.dataset.options.max_value:
                 values, action_values = model.state_values, model.action_values
                 if not self.target.is_tabular:
                     # Action values would need the target's probabilities of the other actions.

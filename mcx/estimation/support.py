@@ -27,7 +27,7 @@ def find_unsupported_steps(dataset: LoggedDataset, target: Target) -> dict[Cause
         for cause, by_context in _find_unsupported_contexts(dataset, target).items():
             if by_context.any():
                 steps[cause] = by_context[dataset.pair_contexts][dataset.pairs]
-    if dataset.summary.max_probability.max() == 1 and not dataset.is_estimated:
+    if dataset.summary.max_probability.max() == 1 and not dataset.options.is_estimated:
         # A step with probability 1 excludes every other action, whatever other visits show.
         is_forced = dataset.probabilities == 1
         remainder = 1 - dataset.get_step_probabilities(target)
@@ -49,7 +49,7 @@ def _find_unsupported_contexts(dataset: LoggedDataset, target: Target) -> dict[C
     visits = dataset.context_visits
     unlogged = 1 - dataset.sum_by_context(target.probabilities)
     unlogged[(unlogged <= STRATEGY_SUM_TOLERANCE) | (visits == 0)] = 0
-    if dataset.is_estimated:
+    if dataset.options.is_estimated:
         is_impossible = is_rare = unlogged * (visits + 1) > _MAX_SUPPORTED_RATIO
     else:
         # Where the logger has one distribution, its remainder belongs to the unlogged actions.

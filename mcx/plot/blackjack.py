@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.patches import Rectangle
 
-from mcx.plot.style import GREY, INK, RED, new_axes
+from mcx.plot.style import GREY, INK, RED, create_axes
 from mcx.policies.policy import Policy
 
 _TOTALS, _UPCARDS = range(12, 22), range(1, 11)
@@ -57,7 +57,7 @@ def blackjack_strategy(
     """
     actions = _tabulate_states(policy.best_action, count)
     others = actions if reference is None else _tabulate_states(reference.best_action, count)
-    ax = ax or new_axes(9, 4.6)
+    ax = ax or create_axes(9, 4.6)
     offsets = {True: 0, False: len(_UPCARDS) + 1}
     for usable_ace, offset in offsets.items():
         for (row, column), action in np.ndenumerate(actions[usable_ace]):
@@ -102,7 +102,7 @@ def blackjack_values(
     ValueError
         If `ax` is not 3D, or `values` has no Blackjack state with this `count`.
     """
-    ax = ax or new_axes(5.5, 4.6, projection="3d")
+    ax = ax or create_axes(5.5, 4.6, projection="3d")
     if ax.name != "3d":
         raise ValueError(f"ax must have projection='3d', got projection={ax.name!r}")
     get_value = values.best_value if isinstance(values, Policy) else values

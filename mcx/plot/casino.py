@@ -8,7 +8,7 @@ lazy from matplotlib.axes import Axes
 
 from mcx.envs.blackjack.basic_strategy import ACTIONS
 from mcx.plot.blackjack import draw_action_cell, raise_count_error
-from mcx.plot.style import new_axes
+from mcx.plot.style import create_axes
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import Strategy
 
@@ -67,7 +67,7 @@ def casino_strategy(
     else:
         raise_count_error(count)
     other = chart if reference is None else _tabulate_chart(reference, can_surrender, count)
-    ax = ax or new_axes(11.5, 6)
+    ax = ax or create_axes(11.5, 6)
     for (x, y), action in chart.items():
         draw_action_cell(ax, x, y, action, action != other[x, y])
     for panel, (title, rows) in enumerate(_PANELS.items()):

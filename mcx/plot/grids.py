@@ -13,7 +13,7 @@ lazy from matplotlib.colors import ListedColormap
 from mcx.envs.adapter import EnvLike, resolve_env
 from mcx.envs.racetrack.env import Racetrack
 from mcx.envs.racetrack.maps import FINISH, START, WALL
-from mcx.plot.style import GREY, INK, new_axes
+from mcx.plot.style import GREY, INK, create_axes
 from mcx.policies.policy import Policy
 
 _DIRECTIONS = {"L": (-1, 0), "D": (0, 1), "R": (1, 0), "U": (0, -1)}
@@ -53,7 +53,7 @@ def grid_policy(
     if not set(moves) <= set(_DIRECTIONS):
         raise ValueError(f"moves must be made of the letters L, D, R and U, not {moves!r}")
     rows, columns = labels.shape
-    ax = ax or new_axes(1.5 + 4.5 * min(2, columns / rows), 4.5 * min(1, 2 * rows / columns))
+    ax = ax or create_axes(1.5 + 4.5 * min(2, columns / rows), 4.5 * min(1, 2 * rows / columns))
     values = np.full(labels.shape, np.nan)
     for state, ((row, column), label) in enumerate(np.ndenumerate(labels)):
         action: Any = policy.best_action(state)
@@ -89,7 +89,7 @@ def racetrack_paths(policy: Policy, env: Racetrack, ax: Axes | None = None) -> A
     matplotlib.axes.Axes
     """
     cells = np.array([list(row) for row in env.grid])
-    ax = ax or new_axes(5.5, 5.5)
+    ax = ax or create_axes(5.5, 5.5)
     cell_types = np.select([cells == WALL, cells == START, cells == FINISH], [1, 2, 3])
     colours = ListedColormap(["white", "#aab2bd", "#f6d9ae", "#9fd8ae"])
     ax.pcolormesh(*np.indices(cells.shape)[::-1], cell_types, cmap=colours, vmax=3, ec=GREY, lw=0.3)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 lazy from matplotlib.axes import Axes
 
-from mcx.plot.style import BLUE, INK, ORANGE, new_axes, style_axes
+from mcx.plot.style import BLUE, INK, ORANGE, create_axes, style_axes
 
 type Curves = ArrayLike | Mapping[str, ArrayLike]
 
@@ -38,7 +38,7 @@ def learning_curves(
         If an array does not have one column for each element of `at`.
     """
     named, episodes = _read_named_runs(at, curves), np.asarray(at)
-    ax = ax or new_axes(7, 4.2)
+    ax = ax or create_axes(7, 4.2)
     for name, runs in named.items():
         (line,) = ax.plot(episodes, runs.mean(axis=0), label=name)
         low, high = np.quantile(runs, [0.1, 0.9], axis=0)
@@ -76,7 +76,7 @@ def errors(at: ArrayLike, estimates: Curves, truth: float, ax: Axes | None = Non
         If an array does not have one column for each element of `at`.
     """
     named = _read_named_runs(at, estimates)
-    ax = ax or new_axes(7, 4.2)
+    ax = ax or create_axes(7, 4.2)
     for name, runs in named.items():
         ax.loglog(at, np.mean((runs - truth) ** 2, axis=0), label=name)
     ax.set(xlabel="Episodes", ylabel="Mean squared error")
@@ -101,7 +101,7 @@ def intervals(
     -------
     matplotlib.axes.Axes
     """
-    ax = ax or new_axes(7, 1.2 + 0.4 * len(estimates))
+    ax = ax or create_axes(7, 1.2 + 0.4 * len(estimates))
     if truth is not None:
         ax.axvline(truth, color=INK, ls="--", lw=1, label="true value")
     unbounded = []

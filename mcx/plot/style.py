@@ -10,7 +10,7 @@ from mcx.common.optional_packages import require_package
 BLUE, ORANGE, RED, GREY, INK = "#2b6cb0", "#dd8a2e", "#c53030", "#e2e5e9", "#2d3748"
 
 
-def new_axes(width: float, height: float, **settings: Any) -> Axes:
+def create_axes(width: float, height: float, **settings: Any) -> Axes:
     """Create a figure of `width` by `height` inches, and return its axes."""
     require_package("matplotlib", "mcx.plot", "plot")
     return pyplot.subplots(figsize=(width, height), layout="constrained", subplot_kw=settings)[1]
