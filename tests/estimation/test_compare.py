@@ -77,15 +77,22 @@ def test_a_paired_interval_resolves_a_change_in_few_rows(target_kind, baseline):
 @pytest.mark.parametrize("interval", ["auto", "guaranteed"])
 @pytest.mark.parametrize("rare_probability", [0.4, 0.005])
 def test_coverage_of_a_difference(interval, rare_probability):
-    logger, covered_count = np.array([1 - rare_probability, rare_probability]), 0
+    logger = np.array([1 - rare_probability, rare_probability])
+    change, mean_rewards = np.array([-0.1, 0.1]), np.array([0.02, 0.52])
+    differences = []
     for seed in range(60):
         rng = np.random.default_rng(seed)
         actions, probabilities = sample_actions(rng, np.tile(logger, (500, 1)))
-        log = make_bandit_log(actions, rng.random(500) < 0.02 + 0.5 * actions, probabilities)
-        targets = {"new": [logger + np.array([-0.1, 0.1])]}
-        table = mcx.compare(log, targets, return_range=(0, 1), interval=interval)
-        covered_count += contains_value(table.estimate_difference("new", LOGGER), 0.05)
-    assert covered_count >= 55
+        log = make_bandit_log(actions, rng.random(500) < mean_rewards[actions], probabilities)
+        table = mcx.compare(log, {"new": [logger + change]}, return_range=(0, 1), interval=interval)
+        differences.append(table.estimate_difference("new", LOGGER))
+    assert sum(contains_value(difference, 0.05) for difference in differences) >= 55
+
+    # The exact variance of (ratio - 1) * reward, whose mean is the difference.
+    variance = np.sum(change**2 / logger * mean_rewards) - 0.05**2
+    normal_width = 2 * 1.96 * math.sqrt(variance / 500)
+    max_width = max(difference.high - difference.low for difference in differences)
+    assert max_width < (1.25 if interval == "auto" else 3.5) * normal_width
 
 
 @pytest.mark.parametrize("method", ["weighted", "doubly_robust", "model"])
@@ -97,3 +104,14 @@ def test_a_named_method_gives_the_difference_of_its_values(method):
     assert difference.value == table["17"].value - table["20"].value
     first, second = (mcx.exact_value(mcx.envs.Blackjack(), target) for target in targets.values())
     assert contains_value(difference, first - second)
+
+
+def test_the_model_has_the_paired_interval_of_auto():
+    rng = np.random.default_rng(0)
+    states, actions = rng.integers(100, size=20_000), rng.integers(2, size=20_000)
+    log = make_bandit_log(actions, rng.random(20_000) < 0.3 + 0.3 * actions, 0.5, states)
+    targets = {"new": np.where(np.arange(100)[:, None] < 3, [0, 1], 0.5)}
+    tables = (mcx.compare(log, targets, return_range=(0, 1), method=m) for m in ("auto", "model"))
+    auto, model = (table.estimate_difference("new", LOGGER) for table in tables)
+    assert (model.low, model.high) == (auto.low, auto.high)
+    assert model.low < 0.03 * 0.15 < model.high < 0.01

@@ -69,8 +69,8 @@ def test_an_unlogged_logger_input_does_not_confound_the_value(state_count, count
 
 
 @pytest.mark.parametrize("concentration", [1e9, 3])
-def test_an_action_that_is_sometimes_barred(concentration):
-    """It has reward 1 where it is barred, and 0.05 elsewhere."""
+def test_an_action_that_is_sometimes_unavailable(concentration):
+    """It has reward 1 where it is unavailable, and 0.05 elsewhere."""
     results = []
     for seed in range(30):
         rng = np.random.default_rng(seed)
@@ -80,7 +80,7 @@ def test_an_action_that_is_sometimes_barred(concentration):
         log = make_bandit_log(actions, rng.random(5000) < 0.05, probabilities)
         results.append(estimate_rate(log, [[0, 0, 1]]))
     assert np.mean([contains_value(result, 0.04 + 0.96 * 0.05) for result in results]) >= 0.9
-    if concentration > 3:  # an otherwise constant logger makes the barred steps evident
+    if concentration > 3:  # an otherwise constant logger makes those steps evident
         assert all("unavailable" in result.doubts[0] for result in results)
 
 
@@ -255,3 +255,36 @@ def test_a_target_column_that_depends_on_the_state_equals_its_table():
     )
     with pytest.raises(ValueError, match=r"target='other'.*\['candidate'\]"):
         estimate_rate(log, "other")
+
+
+@pytest.mark.parametrize("behaviour", [None, "estimate"])
+def test_masks_give_the_result_of_a_log_with_the_mask_in_its_state(behaviour):
+    rng = np.random.default_rng(0)
+    states = rng.integers(5, size=3000)
+    legal = np.c_[np.ones(3000, bool), rng.random((3000, 2)) < 0.5]
+    actions, probabilities = sample_actions(rng, legal / legal.sum(axis=1, keepdims=True))
+    rewards = (rng.random(3000) < 0.1 * (states + actions)) / 3
+    columns = actions, rewards, np.full(1000, 3), probabilities
+    masked = mcx.Episodes.from_arrays(states, *columns, action_masks=legal)
+    unmasked = mcx.Episodes.from_arrays(np.c_[states, legal], *columns)
+
+    def get_probability(state, action):
+        return state[1 + action] / sum(state[1:])
+
+    result = estimate_rate(masked, mcx.Uniform(), behaviour=behaviour)
+    expected = estimate_rate(unmasked, get_probability, behaviour=behaviour)
+    assert (result.value, result.low, result.high) == pytest.approx(
+        (expected.value, expected.low, expected.high)
+    )
+
+
+def test_a_sampling_method_fits_no_model(monkeypatch):
+    def raise_error(*arguments):
+        raise AssertionError("the log was split into folds")
+
+    monkeypatch.setattr("mcx.estimation.estimator.CrossFitFolds", raise_error)
+    actions = np.arange(1000) % 2
+    log = make_bandit_log(actions, actions, 0.5)
+    assert estimate_rate(log, [[0.2, 0.8]], method="weighted").value == pytest.approx(0.8)
+    with pytest.raises(AssertionError, match="folds"):
+        estimate_rate(log, [[0.2, 0.8]])

@@ -178,6 +178,8 @@ def test_interval_covers_with_dependent_episodes_through_step():
     env = RewardStream(draw_autoregressive)
     estimates = [mcx.evaluate(env, mcx.Uniform(), episodes=5000, seed=k) for k in range(40)]
     assert compute_coverage(estimates, 0) >= 0.85
+    standard_error = 1 / (1 - 0.99) / math.sqrt(5000)  # of the mean of an AR(1) process
+    assert np.median(list(map(get_width, estimates))) < 1.5 * 2 * 1.96 * standard_error
 
 
 def test_interval_covers_with_simulator_memory():
@@ -190,6 +192,8 @@ def test_interval_covers_with_simulator_memory():
     env = mcx.envs.Simulator(lambda rng, memory: 0, step, states=1, actions=1, memory=np.zeros(1))
     estimates = [mcx.evaluate(env, mcx.Uniform(), episodes=100_000, seed=k) for k in range(100)]
     assert compute_coverage(estimates, 0) >= 0.9
+    standard_error = math.sqrt(1 / 12) / (1 - 0.999) / math.sqrt(100_000)
+    assert np.median(list(map(get_width, estimates))) < 1.5 * 2 * 1.96 * standard_error
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
