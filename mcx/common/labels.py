@@ -61,12 +61,12 @@ def _is_nested_array(rows: list[Any], labels: tuple[Any, ...]) -> bool:
     )  # fmt: skip
 
 
-def have_compatible_types(few: Iterable[Hashable], many: Iterable[Hashable]) -> bool:
-    """Return whether the types allow a label of `few` to equal a label of `many`.
+def have_compatible_types(first: Iterable[Hashable], second: Iterable[Hashable]) -> bool:
+    """Return whether the types allow a label of `first` to equal a label of `second`.
 
     They do not for "7" and 7, for (0,) and 0, or for pairs and triples.
     """
-    return not set(map(_get_structure, few)).isdisjoint(map(_get_structure, many))
+    return not set(map(_get_structure, first)).isdisjoint(map(_get_structure, second))
 
 
 def _get_structure(label: Hashable) -> Hashable:

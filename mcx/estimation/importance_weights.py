@@ -32,7 +32,8 @@ def compute_start_samples(
     dataset: LoggedDataset, target: Target, gamma: float, sampling: str
 ) -> tuple[ScaledArray, ScaledArray]:
     """Return each episode's weighted return and weight, treating truncation as termination."""
-    store, coefficients = dataset.store, get_importance_coefficients(sampling, gamma)
+    store = dataset.store
+    coefficients = get_importance_coefficients(sampling, gamma)
     probabilities, is_tabular, _ = target
     if not is_tabular:
         probabilities = probabilities[store.compute_batch_order()]

@@ -188,7 +188,7 @@ def _tabulate_logger(dataset: LoggedDataset, is_training: BoolArray, is_exact: b
         counts = np.bincount(dataset.pairs, np.repeat(is_training, dataset.episodes.lengths))
         totals = dataset.sum_by_context(counts)[contexts]
         uniform = 1 / (dataset.sum_by_context(np.ones(len(contexts))) + _count_unlogged(dataset))
-        return np.where(totals > 0, counts / np.maximum(totals, 1), uniform[contexts])
+        return np.asarray(np.where(totals > 0, counts / np.maximum(totals, 1), uniform[contexts]))
     probabilities = dataset.summary.min_probability
     sums = dataset.sum_by_context(probabilities)
     # Rounding can leave a remainder that no action could take, or a sum above 1.
