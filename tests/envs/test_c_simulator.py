@@ -94,7 +94,7 @@ def test_numba_cfuncs():
     env = Simulator(start, multiply, states=3, actions=1, memory=np.array([7], "i8"))
     assert mcx.evaluate(env, mcx.Uniform(), episodes=10, seed=0).value == 14
     unseeded = compile_reset(lambda memory, generator: random.randrange(3))
-    with pytest.raises(ValueError, match=r"reset uses random\.randrange"):
+    with pytest.raises(ValueError, match=r"reset uses random, which"):
         Simulator(unseeded, multiply, states=3, actions=1)
 
 

@@ -123,7 +123,7 @@ def test_generator_has_numpy_distributions(sampler):
         assert stats.chisquare(np.bincount(np.int64(rolls))).pvalue > 1e-4
 
 
-def test_inlined_draws_equal_stream_across_refills(sampler):
+def test_draws_equal_stream_across_refills(sampler):
     sampler.reset(seed=0)
     stream = RandomStream(np.random.default_rng(0).integers(2**32, size=4).tolist())
     assert [sampler.step(0)[1] for _ in range(1000)] == [stream.uniform() for _ in range(1000)]
@@ -252,13 +252,13 @@ class GlobalDie:
 @pytest.mark.parametrize(
     ("step", "usage"),
     [
-        (lambda state, action, rng: (0, np.random.rand(), True), "np.random.rand in <lambda>"),
-        (lambda state, action, rng: (0, call_draw_globally(), True), "random.random in draw_glob"),
-        (lambda state, action, rng: (GlobalDie().roll(), 0.0, True), "np.random or random"),
+        (lambda state, action, rng: (0, np.random.rand(), True), "np.random"),
+        (lambda state, action, rng: (0, call_draw_globally(), True), "random"),
+        (lambda state, action, rng: (GlobalDie().roll(), 0.0, True), "np.random"),
     ],
 )
 def test_global_generator_is_refused(step, usage):
-    with pytest.raises(ValueError, match=f"step uses {usage}.* does not follow the seed"):
+    with pytest.raises(ValueError, match=f"step uses {usage}, which does not follow the seed"):
         Simulator(reset_to_zero, step, states=6, actions=1)
 
 
@@ -285,21 +285,36 @@ def read_undefined_name(state, action, rng):
 
 
 @pytest.mark.parametrize(
-    ("step", "cause", "source_line"),
+    ("step", "cause", "detail"),
     [
         (call_ill_typed_function, "add(int64, Literal[str](a))", 'return state + "a"'),
-        (call_plain_function, "@numba.njit", "result = call_ill_typed_function("),
+        (call_plain_function, "Untyped global name", "result = call_ill_typed_function("),
         (call_unsupported_method, "Unknown attribute 'choice'", "return rng.choice("),
-        (read_undefined_name, "'undefined' is not defined", "return undefined"),
+        (read_undefined_name, "NameError", "name 'undefined' is not defined"),
     ],
 )
-def test_compile_error_names_function_line_and_cause(step, cause, source_line):
+def test_compile_error_names_function_line_and_cause(step, cause, detail):
     with pytest.raises(TypeError, match=r"^Numba cannot compile step\(") as caught:
         Simulator(reset_to_zero, step, states=2, actions=1)
-    summary, location, source = str(caught.value).splitlines()
-    assert cause in summary
-    assert location.startswith(f'  File "{__file__}", line ')
-    assert source.strip().startswith(source_line)
+    report = str(caught.value.__cause__)
+    assert cause in report and detail in report
+    assert f"{__file__}, line {step.__code__.co_firstlineno}" in str(caught.value)
+    assert "@numba.njit" in str(caught.value)
+
+
+GLOBAL_GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda state, action, rng: (0, GLOBAL_GENERATOR.random(), True),
+        lambda state, action, rng: (0, np.random.default_rng().random(), True),
+    ],
+)
+def test_generator_of_the_user_is_refused(step):
+    with pytest.raises(TypeError, match=r"^Numba cannot compile step\("):
+        Simulator(reset_to_zero, step, states=1, actions=1)
 
 
 @pytest.mark.parametrize(

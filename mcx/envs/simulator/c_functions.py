@@ -4,8 +4,6 @@ import ctypes
 from numbers import Integral
 from typing import Any
 
-from mcx.envs.simulator import global_random
-
 _POINTER = "pointer"
 _SIGNATURES = {  # the return type, then the parameter types
     "reset": ["int64", _POINTER, _POINTER],
@@ -19,6 +17,11 @@ _TYPE_NAMES: dict[object, str] = {
     ctypes.POINTER(ctypes.c_int32): "int32*",
 }
 _MIN_ADDRESS = 4096  # the first page is never mapped
+# Numba's runtime functions that return the state of its global generators.
+_GENERATOR_SYMBOLS = {
+    "numba_get_np_random_state": "np.random",
+    "numba_get_py_random_state": "random",
+}
 
 
 def get_c_address(name: str, function: Any) -> int | None:
@@ -32,8 +35,7 @@ def get_c_address(name: str, function: Any) -> int | None:
         If the address is invalid, or a `numba.cfunc` draws from a global random generator.
     """
     if hasattr(function, "address") and hasattr(function, "ctypes"):  # a numba.cfunc
-        global_random.check_source(name, function)
-        global_random.check_llvm(name, function.inspect_llvm())
+        check_no_global_generator(name, function.inspect_llvm())
         function = function.ctypes
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         _check_signature(name, function)
@@ -47,6 +49,16 @@ def get_c_address(name: str, function: Any) -> int | None:
     if not _MIN_ADDRESS <= address < 256 ** ctypes.sizeof(ctypes.c_void_p):
         raise ValueError(f"{name} is a null or invalid function pointer: {address}")
     return address
+
+
+def check_no_global_generator(name: str, llvm_ir: str) -> None:
+    """Raise ValueError if `llvm_ir`, the code of function `name`, draws from a global generator."""
+    for symbol, module in _GENERATOR_SYMBOLS.items():
+        if symbol in llvm_ir:
+            raise ValueError(
+                f"{name} uses {module}, which does not follow the seed: draw from the rng argument "
+                "of reset and step instead, and pass rng to the functions that they call"
+            )
 
 
 def _check_signature(name: str, function: Any) -> None:

@@ -159,7 +159,7 @@ def _create_simulator(
             f"the functions must all be Python or Numba functions, or all C functions, got {given}"
         )
     require_package("numba", "a simulator written in Python")
-    jitted = {name: jit_function(name, function) for name, function in functions.items()}
+    jitted = {name: jit_function(function) for name, function in functions.items()}
     layout = None if memory is None else (memory.shape, memory.dtype)
     entry_points = compile_entry_points(
         jitted["reset"], jitted["step"], jitted.get("is_legal"), states, layout

@@ -4,7 +4,7 @@ import dis
 import inspect
 from collections.abc import Callable
 from functools import lru_cache
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numba
@@ -14,9 +14,8 @@ from numba.core.datamodel import default_manager
 from numba.core.errors import NumbaError
 from numba.extending import is_jitted
 
-from mcx.envs.simulator import global_random
+from mcx.envs.simulator.c_functions import check_no_global_generator
 from mcx.envs.simulator.numba_entry_point import EntryPoint
-from mcx.envs.simulator.numba_errors import summarize_compile_error
 from mcx.envs.simulator.numba_rng import STREAM, create_generator
 from mcx.envs.simulator.numba_states import create_state_codec
 from mcx.mdp.compiled_simulator import FAILED, FunctionName
@@ -38,15 +37,8 @@ _INTEGER_TYPES = (types.Integer, types.Boolean)
 _jit_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def jit_function(name: str, function: Any) -> Any:
-    """Return `function` as a Numba dispatcher.
-
-    Raises
-    ------
-    ValueError
-        If `function` draws from a global random generator.
-    """
-    global_random.check_source(name, function)
+def jit_function(function: Any) -> Any:
+    """Return `function` as a Numba dispatcher."""
     if is_jitted(function):
         return function
     # Bounds checks turn an invalid index into an exception.
@@ -58,8 +50,7 @@ def _copy_function(function: FunctionType) -> FunctionType:
 
     Numba compiles them as constants, so a worker that compiles later must see the same values.
     """
-    codes = global_random.iterate_code(function.__code__)
-    names = {"__name__", "__builtins__"}.union(*[code.co_names for code in codes])
+    names = _list_names(function.__code__)
     copy = FunctionType(
         function.__code__,
         {name: value for name, value in function.__globals__.items() if name in names},
@@ -70,6 +61,12 @@ def _copy_function(function: FunctionType) -> FunctionType:
     )
     copy.__qualname__ = function.__qualname__
     return copy
+
+
+def _list_names(code: CodeType) -> set[str]:
+    """Return the global and attribute names in `code` and in the functions that it defines."""
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return {"__name__", "__builtins__", *code.co_names}.union(*map(_list_names, nested))
 
 
 def accepts_memory(is_legal: Any) -> bool:
@@ -130,7 +127,7 @@ def compile_entry_points(
     for name, call in calls.items():
         failure_code = -1 if name == "is_legal" else FAILED
         entry_points[name] = EntryPoint(_jit_inline(call), _SIGNATURES[name], failure_code)
-        global_random.check_llvm(name, entry_points[name].inspect_llvm())
+        check_no_global_generator(name, entry_points[name].inspect_llvm())
     return entry_points
 
 
@@ -226,7 +223,11 @@ def _infer_return_type(name: str, function: Any, parameters: dict[str, Any]) -> 
             numba.typeof(function), tuple(parameters.values()), {}
         )
     except Exception as error:  # Numba's errors have no common base class
-        raise TypeError(summarize_compile_error(call, function.__code__, error)) from None
+        raise TypeError(
+            f"Numba cannot compile {call} ({function.__code__.co_filename}, line "
+            f"{function.__code__.co_firstlineno}), for the reason above. "
+            "Each function that it calls needs @numba.njit"
+        ) from error
     if signature is None:
         raise TypeError(f"{call} does not match its Numba signatures {function.signatures}")
     return types.unliteral(signature.return_type)
