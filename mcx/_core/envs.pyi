@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Final
 
 from mcx._core.episodes import PairVocabulary
 from mcx._core.rng import RandomStream
@@ -27,6 +27,8 @@ class TupleStates(Sequence[tuple[int, ...]]):
 class EnvStream: ...
 
 class TransitionSource:
+    has_table: Final[bool]
+    has_memory: Final[bool]
     @property
     def space(self) -> StateActionSpace: ...
 

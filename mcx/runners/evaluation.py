@@ -1,9 +1,7 @@
 """Running fixed strategies: `play`, `evaluate` and `evaluate_many`."""
 
-from collections.abc import Generator, Mapping
-from contextlib import closing
+from collections.abc import Mapping
 from functools import partial
-from time import monotonic
 
 import numpy as np
 
@@ -29,11 +27,9 @@ from mcx.runners.backends.native import (
     create_thread_pool,
 )
 from mcx.runners.backends.parallel import open_collector
-from mcx.runners.backends.sequential import create_strategy_runner, record_episodes
+from mcx.runners.backends.sequential import create_strategy_runner, record_batches
 from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.sampling_config import SamplingConfig, open_sampling_config
-
-BATCH_SECONDS = 0.05  # through step(), batches grow until each takes this long
 
 
 def play(
@@ -89,29 +85,9 @@ def play(
         open_sampling_config(env, max_steps, seed, threads, n_jobs, independent_episodes) as config,
         Progress(episodes, progress) as bar,
     ):
-        adapter = config.adapter
-        if source := create_source(adapter):
-            sampler = ActionSampler(source, compile_strategy(strategy, adapter), False)
-            with create_thread_pool(config.threads) as thread_pool:
-                collector = EpisodeCollector(sampler, config.max_steps, seed, thread_pool)
-                while collector.totals["episodes"] < episodes:
-                    collector.advance(episodes)
-                    bar.update(collector.totals["episodes"])
-                    _check_step_count(collector.totals["steps"])
-            return _build_episodes(collector, sampler, source)
-
-        batches: list[Episodes] = []
-        episode_count = step_count = 0
-        with closing(_iterate_batches(config, strategy, episodes)) as stream:
-            for batch in stream:
-                if not batches:
-                    states = batch.vocabulary.states
-                    strategy.validate_labels(states, adapter.actions, is_sample=True)
-                batches.append(batch)
-                episode_count, step_count = episode_count + len(batch), step_count + batch.steps
-                bar.update(episode_count)
-                _check_step_count(step_count)
-        return Episodes.concatenate(batches)
+        if source := create_source(config.adapter):
+            return _play_native(config, source, strategy, episodes, bar)
+        return _play_stepped(config, strategy, episodes, bar)
 
 
 def evaluate(
@@ -265,9 +241,20 @@ def _sample_returns(
     return estimator
 
 
-def _build_episodes(
-    collector: EpisodeCollector, sampler: ActionSampler, source: TransitionSource
+def _play_native(
+    config: SamplingConfig,
+    source: TransitionSource,
+    strategy: Strategy,
+    episodes: int,
+    bar: Progress,
 ) -> Episodes:
+    sampler = ActionSampler(source, compile_strategy(strategy, config.adapter), False)
+    with create_thread_pool(config.threads) as thread_pool:
+        collector = EpisodeCollector(sampler, config.max_steps, config.seed, thread_pool)
+        while collector.totals["episodes"] < episodes:
+            collector.advance(episodes)
+            bar.update(collector.totals["episodes"])
+            _check_step_count(collector.totals["steps"])
     pairs, rewards, lengths, final_states = collector.pop_columns()
     space = source.space
     states = pairs // len(space.actions)
@@ -285,21 +272,28 @@ def _build_episodes(
     )
 
 
-def _iterate_batches(
-    config: SamplingConfig, strategy: Strategy, episode_count: int
-) -> Generator[Episodes]:
-    with open_collector(config) as collector:
-        if collector is not None:
-            yield from collector.play(strategy, episode_count)
-            return
+def _play_stepped(
+    config: SamplingConfig, strategy: Strategy, episodes: int, bar: Progress
+) -> Episodes:
+    adapter = config.adapter
     runner = create_strategy_runner(
-        config.adapter, strategy, config.max_steps, config.seed, is_frozen=True
+        adapter, strategy, config.max_steps, config.seed, is_frozen=True
     )
-    size = 1
-    while runner.episodes < episode_count:
-        start_time = monotonic()
-        yield record_episodes(runner, min(size, episode_count - runner.episodes))
-        size *= 4 if monotonic() - start_time < BATCH_SECONDS else 1
+    batches: list[Episodes] = []
+    episode_count = step_count = 0
+    with open_collector(config) as collector:
+        stream = (
+            collector.play(strategy, episodes) if collector else record_batches(runner, episodes)
+        )
+        for batch in stream:
+            if not batches:
+                strategy.validate_labels(batch.vocabulary.states, adapter.actions, is_sample=True)
+            batches.append(batch)
+            episode_count += len(batch)
+            step_count += batch.steps
+            bar.update(episode_count)
+            _check_step_count(step_count)
+    return Episodes.concatenate(batches)
 
 
 def _check_step_count(step_count: int) -> None:

@@ -8,7 +8,7 @@ cdef class ActionSampler:
     def __cinit__(self, TransitionSource source not None, strategy, bint exploring_starts):
         if source.space is None:
             raise TypeError(f"source must be a table or a simulator, got {source!r}")
-        if exploring_starts and not isinstance(source, CompiledMDP):
+        if exploring_starts and not source.has_table:
             raise ValueError(f"exploring_starts=True needs a table, not {type(source).__name__}")
         self.source, self.space = source, source.space
         self.greedy = PairProbabilities(source.space, strategy)
@@ -50,7 +50,7 @@ cdef class ActionSampler:
             )
             for state in range(self.state_count, count):
                 self.update_greedy_actions(state, &self.uniform[state * width])
-        elif not isinstance(self.source, CompiledMDP):
+        elif not self.source.has_table:
             build_action_entries(self)
         self.state_count = count
         return 0

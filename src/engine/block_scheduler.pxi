@@ -61,7 +61,7 @@ cdef class BlockScheduler:
             free(self.scratch[worker_index])
 
     cdef Rollout create_rollout(self):
-        if isinstance(self.sampler.source, CompiledMDP):
+        if self.sampler.source.has_table:
             return TableRollout()
         return (self.sampler.source.simulator.rollout_type or SimulatorRollout)()
 

@@ -21,7 +21,9 @@ cdef class SimulatorRollout(Rollout):
         self.slice_buffer, self.min_block_steps = Buffer(), LANE_STEPS
         return 0
 
-    cdef int play(self, Py_ssize_t quota, double mean_length, EpisodeSlice* played) except -1 nogil:
+    cdef int play(
+        self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
+    ) except -1 nogil:
         cdef Py_ssize_t k, t, size = 0
         if self.lane_count == 0:
             self.lane_count, self.episodes_left = 1, quota
@@ -44,7 +46,7 @@ cdef class SimulatorRollout(Rollout):
             for t in range(self.lane_states[k].size):
                 steps -= 1
                 steps[0] = self.lane_states[k].steps[t]
-        self.lane_count, played[0] = 0, compute_totals(steps, size)
+        self.lane_count, episode_slice[0] = 0, compute_totals(steps, size)
         return 0
 
     cdef int resume(self) except -1:

@@ -48,11 +48,13 @@ cdef class TableRollout(Rollout):
     cdef int prepare(self, double episodes, double steps) except -1 nogil:
         return self.joint.prepare(episodes, steps)
 
-    cdef int play(self, Py_ssize_t quota, double mean_length, EpisodeSlice* played) except -1 nogil:
+    cdef int play(
+        self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
+    ) except -1 nogil:
         cdef Step* top = get_lane_top(self, LANES - 1)
         cdef Step* bottom = top
         if quota >= MIN_LANE_EPISODES and not self.lanes_left:
-            play_lanes(self, quota, mean_length)
+            sample_lanes(self, quota, mean_length)
         if self.lanes_left:
             top = get_lane_top(self, LANES - self.lanes_left)
             bottom = finish_lane(self, LANES - self.lanes_left)
@@ -62,7 +64,7 @@ cdef class TableRollout(Rollout):
                 bottom = finish_episode(self, bottom, START, 0)
                 if top - bottom >= MAX_ROWS:
                     break
-        played[0] = compute_totals(bottom, top - bottom)
+        episode_slice[0] = compute_totals(bottom, top - bottom)
         return poll_interrupt(&self.poller, top - bottom)
 
     cdef void end_block(self) noexcept nogil:
@@ -96,7 +98,7 @@ cdef inline void mark_truncated(TableRollout self, Step* step) noexcept nogil:
     step.flags = EPISODE_END | TRUNCATED | observation << FLAG_BITS
 
 
-cdef void play_lanes(TableRollout self, Py_ssize_t quota, double mean_length) noexcept nogil:
+cdef void sample_lanes(TableRollout self, Py_ssize_t quota, double mean_length) noexcept nogil:
     """A step costs less in a lane than alone, so most episodes are given enough rows to end."""
     cdef double closing = min(2 * mean_length, <double>self.max_steps - 1, MAX_ROWS / 2.0)
     cdef double opening = max(1.0, (quota / <double>LANES - 0.5) * mean_length)

@@ -9,6 +9,7 @@ cdef class CompiledMDP(TransitionSource):
         self.buffers, self.space = [], StateActionSpace(model.actions)
         self.space.freeze(model.observations, model.legal)
         self.space.revisits = model.revisits
+        self.has_table = True
         self.state_count, self.outcome_count = len(model.observation_of), len(model.probability)
         if not (0 < self.state_count <= MAX_STATES and 0 < self.outcome_count <= MAX_PAIRS):
             raise ValueError(

@@ -12,7 +12,6 @@ cdef class SimulatorSource(TransitionSource):
     cdef IsLegalFunction is_legal  # may be NULL
     cdef uint64_t key_count
     cdef bytes initial_memory
-    cdef bint has_memory
     cdef KeySlot* slots  # NULL if every key is its own index
     cdef int slot_bits
     cdef Buffer slot_buffer

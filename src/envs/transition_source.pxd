@@ -12,5 +12,7 @@ cdef class EnvStream:
 
 cdef class TransitionSource:
     cdef readonly StateActionSpace space
+    cdef readonly bint has_table  # it is a CompiledMDP, which also allows exploring starts
+    cdef readonly bint has_memory  # an episode may depend on the earlier ones of its stream
 
     cdef EnvStream open_stream(self, const uint64_t* seed)

@@ -40,19 +40,21 @@ cdef class ReturnEvaluator(BlockScheduler):
             create_accumulators(self)
         return BlockScheduler.prepare_batch(self, episodes, steps)
 
-    cdef int process_slice(self, RolloutBlock block, EpisodeSlice played) except -1 nogil:
+    cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil:
         cdef double* returns = <double*>block.number_buffer.reserve(
-            played.totals.episodes * sizeof(double)
+            episode_slice.totals.episodes * sizeof(double)
         )
         cdef PyObject* accumulator = self.accumulators[block.index]
         cdef Py_ssize_t t
-        if played.totals.steps == played.totals.episodes:
-            for t in range(played.totals.steps):
-                returns[t] = played.steps[t].reward
+        if episode_slice.totals.steps == episode_slice.totals.episodes:
+            for t in range(episode_slice.totals.steps):
+                returns[t] = episode_slice.steps[t].reward
         else:
-            compute_episode_returns(played.steps, played.totals.steps, self.gamma, returns)
-        (<ReturnAccumulator>accumulator).add(returns, 0, played.totals.episodes)
-        (<ReturnAccumulator>accumulator).truncated_counts[0] += played.totals.truncated
+            compute_episode_returns(
+                episode_slice.steps, episode_slice.totals.steps, self.gamma, returns
+            )
+        (<ReturnAccumulator>accumulator).add(returns, 0, episode_slice.totals.episodes)
+        (<ReturnAccumulator>accumulator).truncated_counts[0] += episode_slice.totals.truncated
         return 0
 
 
@@ -83,8 +85,8 @@ cdef class EpisodeCollector(BlockScheduler):
         block_columns, self.block_columns = self.block_columns, []
         return [np.concatenate(column) for column in zip(*block_columns)]
 
-    cdef int process_slice(self, RolloutBlock block, EpisodeSlice played) except -1 nogil:
-        return block.keep(played)
+    cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil:
+        return block.keep(episode_slice)
 
     cdef int reduce_block(self, RolloutBlock block) except -1 nogil:
         return append_columns(self.block_columns, block.kept_steps(), block.totals)

@@ -14,17 +14,18 @@ cdef class PairedEvaluator(ReturnEvaluator):
         for other in self.samplers:
             if other is None or not other.fixed:
                 raise ValueError(f"each sampler must have a fixed strategy, got {other!r}")
-            if has_table(self) and other.source is not self.sampler.source:
+            if self.sampler.source.has_table and other.source is not self.sampler.source:
                 raise ValueError(f"the samplers must share one table, got {other.source!r}")
 
     cdef Rollout create_rollout(self):
-        rollout_type = PairedTableRollout if has_table(self) else PairedSimulatorRollout
-        return rollout_type(self.samplers, self.gamma)
+        if self.sampler.source.has_table:
+            return PairedTableRollout(self.samplers, self.gamma)
+        return PairedSimulatorRollout(self.samplers, self.gamma)
 
     cdef int play_block(self, RolloutBlock block) except -1 nogil:
         cdef PyObject* rollout = <PyObject*>block.rollout
         while block.totals.episodes < block.quota and block.totals.steps < self.block_step_limit:
-            (<PairedRollout>rollout).play_chunk(
+            (<PairedRollout>rollout).sample_chunk(
                 min(block.quota - block.totals.episodes, <Py_ssize_t>CHUNK_EPISODES),
                 <ReturnAccumulator>self.accumulators[block.index],
                 &block.totals,
@@ -37,7 +38,3 @@ cdef class PairedEvaluator(ReturnEvaluator):
         for sampler in self.samplers:
             (<ActionSampler>sampler).extend()
         return 0
-
-
-cdef inline bint has_table(PairedEvaluator evaluator) noexcept:
-    return isinstance(evaluator.sampler.source, CompiledMDP)

@@ -15,7 +15,7 @@ cdef class PairedRollout(Rollout):
         self.samplers, self.strategy_count, self.gamma = samplers, len(samplers), gamma
         self.returns = np.zeros((len(samplers), CHUNK_EPISODES))
 
-    cdef int play_chunk(
+    cdef int sample_chunk(
         self, Py_ssize_t count, ReturnAccumulator accumulator, EpisodeTotals* totals
     ) except -1 nogil:
         """Sample up to `count` episodes of each strategy, and add them to the last two arguments.

@@ -49,11 +49,11 @@ cdef class PairedSimulatorRollout(PairedRollout):
         begin_episode(self)
         return 0
 
-    cdef int play_chunk(
+    cdef int sample_chunk(
         self, Py_ssize_t count, ReturnAccumulator accumulator, EpisodeTotals* totals
     ) except -1 nogil:
         while self.episode < count:
-            play_episode(self, <SimulatorStream>self.streams[self.strategy].stream)
+            sample_episode(self, <SimulatorStream>self.streams[self.strategy].stream)
             if self.suspended:
                 return 0
             self.returns[self.strategy, self.episode] = self.cursor.total
@@ -73,7 +73,7 @@ cdef class PairedSimulatorRollout(PairedRollout):
         return 0
 
 
-cdef inline int play_episode(PairedSimulatorRollout self, SimulatorStream stream) except -1 nogil:
+cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stream) except -1 nogil:
     """Advance `self.cursor` to the end of the episode, or suspend at a new state."""
     cdef const ActionTable* actions = self.streams[self.strategy].actions
     cdef Cursor cursor = self.cursor

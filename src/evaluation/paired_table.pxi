@@ -172,7 +172,7 @@ cdef class PairedTableRollout(PairedRollout):
         seed_stream(&self.generator, seed)
         return 0
 
-    cdef int play_chunk(
+    cdef int sample_chunk(
         self, Py_ssize_t count, ReturnAccumulator accumulator, EpisodeTotals* totals
     ) except -1 nogil:
         cdef uint64_t[CHUNK_EPISODES] keys
@@ -185,7 +185,7 @@ cdef class PairedTableRollout(PairedRollout):
             starts[k] = Lane(keys[k], sample_start(&distribution, keys[k] >> 32), k)
         memset(diverged, False, count)
         memset(&self.returns[0, 0], 0, count * sizeof(double))
-        truncated_count = play_lanes(self, 0, starts, count, lanes, diverged, totals)
+        truncated_count = sample_lanes(self, 0, starts, count, lanes, diverged, totals)
         accumulator.truncated_counts[0] += truncated_count
         for k in range(truncated_count):
             shared_truncated_count += not diverged[lanes[k].episode]
@@ -196,7 +196,7 @@ cdef class PairedTableRollout(PairedRollout):
             memcpy(&self.returns[strategy, 0], &self.returns[0, 0], count * sizeof(double))
             for k in range(diverged_count):
                 self.returns[strategy, starts[k].episode] = 0
-            accumulator.truncated_counts[strategy] += shared_truncated_count + play_lanes(
+            accumulator.truncated_counts[strategy] += shared_truncated_count + sample_lanes(
                 self, strategy, starts, diverged_count, lanes, NULL, totals
             )
         accumulator.add(&self.returns[0, 0], CHUNK_EPISODES, count)
@@ -204,7 +204,7 @@ cdef class PairedTableRollout(PairedRollout):
         return 0
 
 
-cdef inline Py_ssize_t play_lanes(
+cdef inline Py_ssize_t sample_lanes(
     PairedTableRollout self,
     Py_ssize_t strategy,
     const Lane* starts,

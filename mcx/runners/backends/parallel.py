@@ -17,7 +17,7 @@ from mcx._core.rng import make_seed_sequence
 from mcx.common.optional_packages import require_package
 from mcx.data.episodes import Episodes
 from mcx.policies.strategies import Strategy
-from mcx.runners.backends.sequential import create_strategy_runner, pack_episodes, record_episodes
+from mcx.runners.backends.sequential import create_strategy_runner, pack_episodes, record_batches
 from mcx.runners.env_factory import EnvFactory, Payload
 from mcx.runners.env_seeder import EnvSeeder, open_seeder
 from mcx.runners.generators import control_generators, draw_entropy, seed_generators
@@ -103,8 +103,7 @@ class ParallelCollector:
         if self.is_env_seeded:
             runner.reset_seed = None
         self.is_env_seeded = True
-        for size in _split_round(episode_count):
-            yield record_episodes(runner, size)
+        yield from record_batches(runner, episode_count)
 
     def map_blocks[Result](
         self, function: BlockFunction[Result], strategies: list[Strategy], episode_count: int

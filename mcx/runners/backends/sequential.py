@@ -1,7 +1,8 @@
 """Episode sampling through step() in the calling process."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import chain
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvAdapter
 from mcx.policies.strategies import EpsilonGreedy, Strategy
+
+BATCH_SECONDS = 0.05
+BATCH_GROWTH = 4
 
 
 def create_strategy_runner(
@@ -40,9 +44,13 @@ def record_episode(runner: EnvRunner) -> Episode | list[tuple[Any, ...]]:
     return Episode(steps, final_state is None, final_state, action_masks)
 
 
-def record_episodes(runner: EnvRunner, episode_count: int) -> Episodes:
-    """Sample `episode_count` episodes, which must be at least 1."""
-    return pack_episodes(runner.actions, [runner.play_episode() for _ in range(episode_count)])
+def record_batches(runner: EnvRunner, episode_count: int) -> Iterator[Episodes]:
+    """Sample `episode_count` episodes, in batches that grow until each takes BATCH_SECONDS."""
+    size = 1
+    while count := min(size, episode_count - runner.episodes):
+        deadline = monotonic() + BATCH_SECONDS
+        yield pack_episodes(runner.actions, [runner.play_episode() for _ in range(count)])
+        size *= BATCH_GROWTH if monotonic() < deadline else 1
 
 
 def pack_episodes(all_actions: Labels, records: list[tuple[Any, Any, list[bytes]]]) -> Episodes:
