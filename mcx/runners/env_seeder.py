@@ -33,13 +33,13 @@ class EnvSeeder:
             if runner.episodes
             else range(len(self.generators))
         )
-        used = [handle for index, handle in enumerate(self.generators) if index not in unused]
+        used = [index for index in range(len(self.generators)) if index not in unused]
         seed_generators(self.generators, entropy)
         self.unused_states = {index: self._dump_state(index) for index in unused}
         runner.reset_seed = None
 
         def seed_episode(episode_entropy: int) -> None:
-            seed_generators(used, episode_entropy)
+            seed_generators(self.generators, episode_entropy, used)
             if self.seeds_reset:
                 runner.reset_seed = episode_entropy >> _RESET_SEED_SHIFT
 

@@ -7,7 +7,7 @@ import operator
 import zlib
 from collections import ChainMap
 from contextlib import suppress
-from types import LazyImportType, ModuleType
+from types import LazyImportType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -23,6 +23,7 @@ from mcx.runners.generators import GeneratorHandle, create_handle
 # They accumulate statistics that never reach an observation or a reward.
 _PASSIVE_WRAPPERS = (PassiveEnvChecker, RecordEpisodeStatistics)
 _IGNORED_PREFIXES = ("__", "_np_random_seed", "_cached_spec")
+_PLAIN_TYPES = {dict, list, tuple, str, int, float, bool, NoneType}
 _MARSHAL_VERSION = 2  # the last that ignores object identity
 _PICKLE_PROTOCOL = 4  # the last that ignores whether an array is writable
 
@@ -40,18 +41,15 @@ def inspect_state(env: Env) -> EnvState:
     while isinstance(layers[-1], Wrapper):
         layers.append(layers[-1].env)
     layers[-1].np_random  # noqa: B018  (creates the generator now, and not in an episode)
-    generators: dict[int, GeneratorHandle] = {}
+    pickler = _DigestPickler(layers)
     digests = {}
     for depth, layer in enumerate(layers, 1):
         classes = [cls for cls in type(layer).__mro__ if not is_library_module(cls.__module__)]
         attributes = ChainMap(vars(layer), *(dict(vars(cls)) for cls in classes))
         for name in () if type(layer) in _PASSIVE_WRAPPERS else sorted(attributes):
             if not name.startswith(_IGNORED_PREFIXES):
-                pickler = _DigestPickler([*layers, *classes], generators)
-                with suppress(Exception):  # a handle, such as a lock, which decides the error type
-                    pickler.dump(attributes[name])
-                digests["env." * depth + name] = zlib.crc32(pickler.file.getbuffer())
-    return EnvState(list(generators.values()), digests)
+                digests["env." * depth + name] = pickler.compute_digest(attributes[name])
+    return EnvState(list(pickler.generators.values()), digests)
 
 
 def find_difference(first: EnvState, second: EnvState) -> str | None:
@@ -74,16 +72,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _DigestPickler(Pickler):
-    """Writes equal bytes for equal copies, and adds each generator to `generators` by its id."""
+    """Writes equal bytes for equal copies, and collects the generators by their ids."""
 
-    def __init__(self, skipped: list[object], generators: dict[int, GeneratorHandle]) -> None:
+    def __init__(self, layers: list[Env]) -> None:
         super().__init__()
-        self.skipped_ids = set(map(id, skipped))
-        self.generators = generators
+        self.skipped_ids = {id(item) for layer in layers for item in (layer, *type(layer).__mro__)}
+        self.generators: dict[int, GeneratorHandle] = {}
+
+    def compute_digest(self, value: object) -> int:
+        self.file.truncate(self.file.seek(0))
+        self.clear_memo()
+        with suppress(Exception):  # a handle, such as a lock, which decides the type of the error
+            self.dump(value)
+        return zlib.crc32(self.file.getvalue())
 
     def persistent_id(self, value: Any) -> object:
         """Return a substitute for `value`, or None to pickle it."""
-        if type(value) in (dict, list, tuple, str):
+        if type(value) in _PLAIN_TYPES:
             with suppress(ValueError):  # it is not plain data
                 return zlib.crc32(marshal.dumps(value, _MARSHAL_VERSION))
         if isinstance(value, set | frozenset):

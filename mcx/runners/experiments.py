@@ -19,11 +19,11 @@ from mcx.learners.base import Learner
 from mcx.policies.strategies import Uniform
 from mcx.runners.backends.parallel import create_joblib_pool, log_serial_fallback
 from mcx.runners.env_factory import EnvFactory, Payload
-from mcx.runners.env_seeder import open_seeder
-from mcx.runners.generators import draw_entropy, seed_generators
+from mcx.runners.generators import control_generators, draw_entropy, seed_generators
 from mcx.runners.independence import ReplayCheck
 from mcx.runners.run import Run
 from mcx.runners.training import train
+lazy from mcx.runners.env_state import inspect_state
 
 # The arguments of train that these functions set for each run.
 _PER_RUN_ARGUMENTS = ("env", "seed", "n_jobs", "independent_episodes", "progress")
@@ -200,10 +200,9 @@ def _iterate_results[Result](
     if n_jobs is not None:
         factory = EnvFactory(env)
         with create_joblib_pool(n_jobs) as pool:
-            check = ReplayCheck(factory, Payload([Uniform()]), _MAX_REPLAY_STEPS, 0)
             reason = factory.find_copy_difference()
-            if not (reason or independent_episodes or (reason := check.record())):
-                (reason,) = pool([delayed(check.find_serial_fallback_reason)()])
+            if reason is None and not independent_episodes:
+                reason = _run_replay_check(factory, pool)
             if reason is None:
                 tasks = (delayed(_run_in_worker)(factory, *job) for job in jobs)
                 yield from (result.value for result in pool(tasks))
@@ -212,11 +211,24 @@ def _iterate_results[Result](
     yield from (function.value(env, seed=seed) for function, seed in jobs)
 
 
+def _run_replay_check(factory: EnvFactory, pool: Any) -> str | None:
+    check = ReplayCheck(factory, Payload([Uniform()]), _MAX_REPLAY_STEPS, prior_episode_count=0)
+    with control_generators():  # so that workers that are threads cannot seed them
+        if (reason := check.record()) is None:
+            (reason,) = pool([delayed(check.find_serial_fallback_reason)()])
+    return reason
+
+
 def _run_in_worker[Result](
     factory: EnvFactory, function: Payload[partial[Result]], seed: np.random.SeedSequence
 ) -> Payload[Result]:
     run_job = function.value  # before seeding, since loading may reset the globals of a class
     factory_entropy, env_entropy = map(draw_entropy, make_seed_sequence(seed).spawn(2))
-    with open_seeder(factory.open(), factory_entropy, True) as seeder:
-        seed_generators(seeder.generators, env_entropy)
-        return Payload(run_job(seeder.adapter.env, seed=seed, threads=1))
+    with control_generators() as global_generators:
+        seed_generators(global_generators, factory_entropy)
+        with (
+            factory.open() as adapter,
+            control_generators(inspect_state(adapter.env).generators) as generators,
+        ):
+            seed_generators(generators, env_entropy)
+            return Payload(run_job(adapter.env, seed=seed, threads=1))

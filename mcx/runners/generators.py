@@ -14,7 +14,7 @@ from mcx._core.rng import RandomStream, make_seed_sequence
 from mcx.common.types import Seed
 
 _ENTROPY_MASK = 2**128 - 1
-_STREAM_OFFSET = 0x9E3779B97F4A7C15F39CC0605CEDC835  # 2**128 divided by the golden ratio
+_STREAM_OFFSET = 0x9E3779B97F4A7C15F39CC0605CEDC835  # 2**128 divided by the golden ratio, made odd
 _global_generator_lock = threading.RLock()
 
 
@@ -58,11 +58,12 @@ def draw_entropy(seed: Seed) -> int:
     return int.from_bytes(make_seed_sequence(seed).generate_state(4).astype("<u4").tobytes())
 
 
-def seed_generators(handles: Iterable[GeneratorHandle], entropy: int) -> None:
-    """Seed each generator with a stream that depends on `entropy` and on its index."""
-    for handle in handles:
-        entropy = (entropy + _STREAM_OFFSET) & _ENTROPY_MASK
-        handle.seed(entropy)
+def seed_generators(
+    handles: list[GeneratorHandle], entropy: int, indices: Iterable[int] | None = None
+) -> None:
+    """Seed each generator, or those at `indices`, with a stream from `entropy` and its index."""
+    for index in range(len(handles)) if indices is None else indices:
+        handles[index].seed((entropy + index * _STREAM_OFFSET) & _ENTROPY_MASK)
 
 
 @contextmanager
@@ -97,10 +98,13 @@ def _is_mersenne_twister(value: object) -> bool:
 def _make_bit_seeder(generator: Any) -> Callable[[int], None]:
     if not isinstance(generator, np.random.PCG64):
         return lambda entropy: setattr(generator, "state", type(generator)(entropy).state)
-    state: Any = np.random.PCG64(0).state
 
-    def seed_pcg64(entropy: int) -> None:
-        state["state"]["state"] = entropy  # any value is valid, so the costly hashing is skipped
-        generator.state = state
+    def seed_pcg64(entropy: int) -> None:  # any state is valid, so the costly hashing is skipped
+        generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": entropy, "inc": _STREAM_OFFSET},
+            "has_uint32": 0,
+            "uinteger": 0,
+        }
 
     return seed_pcg64

@@ -303,6 +303,15 @@ def test_stochastic_strategies_share_their_action_stream():
     assert result["a"] == result["b"]
 
 
+def test_pairing_survives_a_generator_that_only_one_strategy_uses():
+    def draw(env, action):
+        return np.random.random() + (0 * random.random() if action else 0)
+
+    strategies = {action: mcx.Uniform([action]) for action in range(2)}
+    result = mcx.evaluate_many(RewardStream(draw), strategies, episodes=200, seed=0)
+    assert result[0] == result[1]
+
+
 def test_evaluate_many_does_not_reseed_the_global_generator():
     np.random.seed(1)
     expected = np.random.random()

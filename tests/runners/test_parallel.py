@@ -431,6 +431,21 @@ def test_global_generators_follow_the_seed_and_are_restored(call, env, n_jobs):
     assert draw_around(0, caller_seed=2)[0] == result != draw_around(1, caller_seed=1)[0]
 
 
+@each_call
+def test_threads_cannot_share_the_global_generators(call, caplog):
+    with joblib.parallel_config("threading"):
+        first, second = (call(UsesGlobalGenerators(False), seed=0, n_jobs=2) for _ in range(2))
+    assert first == second and "ignores n_jobs" in caplog.text
+
+
+def test_each_run_on_a_worker_starts_with_a_new_environment(caplog):
+    runs = mcx.train_many(
+        Curriculum, {0: {}}, runs=3, learner=mcx.MonteCarlo(), episodes=50, n_jobs=1
+    )
+    assert [run.policy.value(0, 0) for run in runs[0]] == pytest.approx([0.2] * 3)
+    assert not caplog.records
+
+
 def test_global_generators_advance_without_a_seed():
     env = UsesGlobalGenerators(False)
     first, second = (mcx.evaluate(env, mcx.Uniform([0]), episodes=5).value for _ in range(2))
