@@ -111,6 +111,19 @@ def compare_table_training(states: int, actions: int, episodes: int) -> Benchmar
     return BenchmarkCase("step", make_on_policy_call(env, episodes, 1000), "Numba", baseline_call)
 
 
+def compare_q_learning(env, episodes: int) -> BenchmarkCase:
+    from baselines import numba_loops as loops
+
+    shape, learner = resolve_env(env).model.legal.shape, mcx.QLearning(0.99)
+    arguments = loops.table_step, loops.table_reset, get_table_arrays(env), shape
+    return BenchmarkCase(
+        "step",
+        lambda: mcx.train(env, learner, episodes=episodes, max_steps=200, seed=0).steps,
+        "Numba",
+        partial(loops.online_q_learning, *arguments, episodes, 200, 0.1, 0.99),
+    )
+
+
 def compare_simulator_training() -> BenchmarkCase:
     from baselines import numba_loops as loops
     from numba import njit
@@ -253,6 +266,10 @@ CASES = {
     "train: 16 states, 2 actions": partial(compare_table_training, 16, 2, 1_000_000),
     "train: 1,000 states, 100 actions": partial(compare_table_training, 1000, 100, 500_000),
     "train: 1,000,000 states, 4 actions": partial(compare_table_training, 1_000_000, 4, 1_000_000),
+    "train: Q-learning, Taxi-v4": partial(compare_q_learning, "Taxi-v4", 200_000),
+    "train: Q-learning, 100,000 states": lambda: compare_q_learning(
+        build_random_table(100_000, 4), 100_000
+    ),
     "train: Numba simulator": compare_simulator_training,
     **{
         f"default train: {name}": partial(compare_default_training, name)

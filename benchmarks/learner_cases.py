@@ -78,6 +78,7 @@ def make_batch_case(
         name, target = "weighted", np.eye(actions)[target.argmax(axis=1)]
     on_policy = partial(loops.monte_carlo, s, a, r, lengths, shape, GAMMA)
     predict = partial(loops.off_policy_prediction, s, a, r, b, lengths, target, GAMMA)
+    one_step = partial(loops.temporal_difference, s, a, r, lengths, shape, GAMMA)
     learner, baseline = {
         "MonteCarlo": (mcx.MonteCarlo(GAMMA), partial(on_policy, 0.0, False)),
         "constant step size": (mcx.MonteCarlo(GAMMA, alpha=0.1), partial(on_policy, 0.1, False)),
@@ -92,6 +93,8 @@ def make_batch_case(
             partial(loops.off_policy_control, s, a, r, b, lengths, shape, GAMMA),
         ),
         "Retrace": (mcx.Retrace(GAMMA), partial(loops.retrace, s, a, r, lengths, shape, GAMMA)),
+        "Sarsa": (mcx.Sarsa(GAMMA), partial(one_step, False)),
+        "Q-learning": (mcx.QLearning(GAMMA), partial(one_step, True)),
     }[name]
     build = partial(
         mcx.Episodes.from_arrays, s, a, r, lengths, b if learner.is_off_policy else None
@@ -122,6 +125,8 @@ LEARNERS = (
     "ordinary",
     "off-policy control",
     "Retrace",
+    "Sarsa",
+    "Q-learning",
 )
 CASES = {
     "one episode: Blackjack": partial(make_episode_case, None),

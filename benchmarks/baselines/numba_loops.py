@@ -101,6 +101,22 @@ def retrace(states, actions, rewards, lengths, shape, gamma):
 
 
 @njit
+def temporal_difference(states, actions, rewards, lengths, shape, gamma, maximizes):
+    """Q-learning if `maximizes`, and otherwise Sarsa, with a step size of 0.1."""
+    q, begin = np.zeros(shape), 0
+    for length in lengths:
+        for t in range(begin, begin + length):
+            target = rewards[t]
+            if t + 1 < begin + length:
+                next_state = states[t + 1]
+                next_action = find_greedy_action(q, next_state) if maximizes else actions[t + 1]
+                target += gamma * q[next_state, next_action]
+            q[states[t], actions[t]] += 0.1 * (target - q[states[t], actions[t]])
+        begin += length
+    return q
+
+
+@njit
 def draw_outcome(offsets, probability, row):
     remainder, k = np.random.random(), offsets[row]
     while k + 1 < offsets[row + 1] and remainder >= probability[k]:
@@ -130,6 +146,24 @@ def on_policy_control(step, reset, tables, shape, episodes, max_steps, epsilon, 
             if first[t]:
                 n[s, a] += 1
                 q[s, a] += (g - q[s, a]) / n[s, a]
+        steps += length
+    return steps
+
+
+@njit
+def online_q_learning(step, reset, tables, shape, episodes, max_steps, epsilon, gamma):
+    """Takes the arguments of `on_policy_control`. The step size is 0.1."""
+    q, steps = np.zeros(shape), 0
+    for _ in range(episodes):
+        s, length = reset(tables), 0
+        while s >= 0 and length < max_steps:
+            explore = np.random.random() < epsilon
+            a = int(np.random.random() * shape[1]) if explore else find_greedy_action(q, s)
+            next_state, target = step(tables, s, a)
+            if next_state >= 0:
+                target += gamma * q[next_state, find_greedy_action(q, next_state)]
+            q[s, a] += 0.1 * (target - q[s, a])
+            s, length = next_state, length + 1
         steps += length
     return steps
 
