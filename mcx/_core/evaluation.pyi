@@ -17,15 +17,6 @@ class ReturnAccumulator:
     def add_returns(self, returns: ArrayLike, truncated_counts: ArrayLike) -> None: ...
     def get_sums(self) -> tuple[Any, ...]: ...
 
-def compute_mean_square(
-    sampler: ActionSampler,
-    gamma: float,
-    max_steps: int,
-    centre: float,
-    max_deviation: float,
-    max_outcomes: int,
-) -> float: ...
-
 class ReturnEvaluator(BlockScheduler):
     def __init__(
         self,

@@ -6,36 +6,37 @@ from numpy.typing import NDArray
 
 from mcx._core.episodes import PairVocabulary
 from mcx._core.values import ValueTable
-from mcx.common.types import BoolArray, FloatArray, IndexArray
+from mcx.common.types import BoolArray, FloatArray
 from mcx.policies.policy import Policy
 
+type _Counts = tuple[NDArray[np.void], NDArray[np.uint8], list[int]]
+
 @final
-class OutcomeTable:
+class SparseRows:
     def __new__(
         cls,
+        state_offsets: NDArray[np.int64],
         offsets: NDArray[np.int64],
         next_states: NDArray[np.int32],
         weights: FloatArray,
-        action_count: int,
     ) -> Self: ...
-    @property
-    def state_count(self) -> int: ...
-    @property
-    def action_count(self) -> int: ...
-    @property
-    def pair_count(self) -> int: ...
-    @property
-    def outcome_count(self) -> int: ...
     def summarize_pairs(self, rewards: FloatArray) -> FloatArray: ...
     def compute_expectations(self, values: FloatArray) -> FloatArray: ...
-    def compute_minima(self, levels: NDArray[np.int32]) -> NDArray[np.int32]: ...
-    def sweep_states(
-        self, order: NDArray[np.int64], rewards: FloatArray, values: FloatArray
-    ) -> None: ...
-    def compute_max_returns(
-        self, rewards: FloatArray, allowed: BoolArray, next_returns: FloatArray, gamma: float
-    ) -> FloatArray: ...
+    def find_best_pairs(self, pair_values: FloatArray) -> NDArray[np.int64]: ...
+    def find_descending_pairs(self, levels: NDArray[np.int32]) -> BoolArray: ...
+    def run_backward_induction(
+        self,
+        rewards: FloatArray,
+        final_values: FloatArray,
+        gamma: float,
+        step_count: int,
+        tolerance: float,
+        pairs: NDArray[np.int64] | None,
+        outcome_rewards: FloatArray | None,
+        history: FloatArray | None,
+    ) -> tuple[FloatArray, bool]: ...
 
+EVALUATION_SWEEPS: Final[int]
 TRANSITION_DTYPE: np.dtype[np.void]
 
 class TransitionCounts: ...
@@ -44,7 +45,7 @@ def export_table(
     table: ValueTable,
 ) -> tuple[
     tuple[PairVocabulary, NDArray[np.void], NDArray[np.void]],
-    tuple[NDArray[np.void], NDArray[np.uint8], list[int]] | None,
+    _Counts | None,
 ]: ...
 def merge_counts(
     table: ValueTable,
@@ -53,62 +54,35 @@ def merge_counts(
     flags: NDArray[np.uint8],
     max_lengths: Sequence[int],
 ) -> None: ...
+def export_model(
+    table: ValueTable,
+) -> tuple[NDArray[np.int64], NDArray[np.int32], FloatArray, _Counts]: ...
+def write_values(
+    table: ValueTable, cell_indices: NDArray[np.int32], values: FloatArray, is_incumbent: BoolArray
+) -> None: ...
+def get_count_totals(table: ValueTable) -> tuple[int, int]: ...
 
 @final
 class PolicySweeper:
     def __new__(
         cls,
-        table: OutcomeTable,
+        mdp: SparseRows,
         rewards: FloatArray,
         termination: FloatArray,
         gamma: float,
         order: NDArray[np.int64],
+        is_symmetric: bool,
     ) -> Self: ...
     def improve_policy(
-        self, actions: IndexArray, values: FloatArray, margins: FloatArray, tolerance: float
-    ) -> bool: ...
-    def evaluate_policy(self, values: FloatArray, sweep_count: int) -> None: ...
-
-class EmpiricalModel:
-    state_count: Final[int]
-    pair_count: Final[int]
-    outcome_count: Final[int]
-    horizon: Final[int]
-    work: Final[float]
-    has_termination: Final[bool]
-    has_unknown_state: Final[bool]
-    starts: Final[memoryview]
-    untried_counts: Final[memoryview]
-    counts: Final[memoryview]
-    rewards: Final[memoryview]
-    reward_variances: Final[memoryview]
-    probabilities: Final[memoryview]
-    outcome_rewards: Final[memoryview]
-    is_allowed: Final[memoryview]
-    has_incumbent: Final[memoryview]
-    def __init__(self, table: ValueTable) -> None: ...
-    def get_offsets(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...
-    def get_next_states(self) -> NDArray[np.int32]: ...
-    def solve(
         self,
-        gamma: float,
+        pairs: NDArray[np.int64],
         values: FloatArray,
-        choices: NDArray[np.int32] | None,
-        improves: bool,
+        margins: FloatArray,
         tolerance: float,
-        max_work: float,
-    ) -> tuple[NDArray[np.int32], bool]: ...
-    def run_backward_induction(
-        self, choices: NDArray[np.int32] | None, step_count: int, history: FloatArray | None
-    ) -> FloatArray: ...
-    def average_action_values(self, history: FloatArray, step_count: int) -> FloatArray: ...
-    def compute_action_values(
-        self, gamma: float, values: FloatArray
-    ) -> tuple[FloatArray, FloatArray]: ...
-    def find_choices(self, action_values: FloatArray | None) -> NDArray[np.int32]: ...
-    def write_values(
-        self, action_values: FloatArray, choices: NDArray[np.int32], keeps_ties: bool
-    ) -> None: ...
+        max_change: float = ...,
+    ) -> bool: ...
+    def evaluate_policy(self, values: FloatArray, extrapolates: bool) -> float: ...
+    def precondition(self, rewards: FloatArray) -> FloatArray: ...
 
 class MarkovTest: ...
 

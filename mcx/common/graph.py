@@ -1,11 +1,13 @@
 """Searches of a directed graph that is given as arrays of edge sources and targets.
 
-An edge with a negative endpoint is ignored. These functions do not import SciPy, which takes longer
-than a whole run on a small environment.
+An edge with a negative endpoint is ignored. Only `find_recurrent_classes` imports SciPy, which
+takes longer than a whole run on a small environment.
 """
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy import sparse
+lazy from scipy.sparse import csgraph
 
 from mcx._core.common import compute_levels
 from mcx.common.types import BoolArray, IndexArray
@@ -41,3 +43,17 @@ def has_cycle(sources: IndexArray, targets: IndexArray, node_count: int) -> bool
     """Return whether the graph has a cycle, by Kahn's topological sort."""
     in_degrees = np.bincount(targets[(sources >= 0) & (targets >= 0)], minlength=node_count)
     return bool((propagate_levels(sources, targets, in_degrees) < 0).any())
+
+
+def find_recurrent_classes(
+    sources: IndexArray, targets: IndexArray, is_exit: BoolArray
+) -> NDArray[np.int32]:
+    """Return each node's strong component, or -1 if an edge leaves that or it has an exit node."""
+    kept = (sources >= 0) & (targets >= 0)
+    sources, targets = sources[kept], targets[kept]
+    graph = sparse.csr_array((np.ones(len(sources)), (sources, targets)), shape=2 * is_exit.shape)
+    class_count, classes = csgraph.connected_components(graph, connection="strong")
+    is_transient = np.zeros(class_count, np.bool_)
+    is_transient[classes[sources[classes[sources] != classes[targets]]]] = True
+    is_transient[classes[is_exit]] = True
+    return np.where(is_transient[classes], np.int32(-1), classes)

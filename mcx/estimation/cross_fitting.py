@@ -1,5 +1,8 @@
 """Empirical MDPs of a log, whole and without each cross-fitting fold."""
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
@@ -7,12 +10,18 @@ from scipy.sparse import csr_array
 from mcx._core.estimation import TransitionCounter
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.logged_dataset import LoggedDataset
-from mcx.mdp.empirical_mdp import EmpiricalMDP, PolicyEvaluation, TransitionCounts
+from mcx.estimation.model_values import LogStructure, ModelValues, StepSums
 
 # This many episodes of the maximum length indicate a time limit that the log does not flag.
 _MIN_EPISODES_AT_LIMIT = 10
 # A model with more transitions, or an equally costly value table, gets two folds instead of five.
 _TWO_FOLD_THRESHOLD = 500_000
+_VALUES_PER_TRANSITION = 4  # of equal cost
+# A time limit is modelled if its values and backups are within these limits.
+_MAX_HORIZON_VALUES = 2e7
+_MAX_HORIZON_BACKUPS = 2e8
+_HORIZON_BACKUPS_PER_STEP = 32
+_TIME_STEP_OVERHEAD_BACKUPS = 20_000
 
 
 def assign_folds(
@@ -37,20 +46,18 @@ class LoggedTransitions:
         self.max_transition_count = min(len(dataset.pairs), len(pair_states) * state_count)
 
         earliest, latest = self.counter.compute_visit_times()
-        self._sweep_order = np.argsort(-latest, kind="stable")
         self.horizon: int | None = None
         self.is_truncation_modelled = True
         if (earliest < latest).any():  # otherwise the state determines the time step
             self._detect_horizon()
+        pairs = np.arange(len(pair_states), dtype=np.int32)
+        membership = csr_array(
+            (np.ones(len(pairs)), (pair_states.astype(np.int32), pairs)), (state_count, len(pairs))
+        )
+        start = np.bincount(self.start_states, minlength=state_count) / len(lengths)
+        self.structure = LogStructure(pair_states, membership, start, self.horizon)
 
-    def build_mdp(self, counts: TransitionCounts) -> EmpiricalMDP:
-        """Return the empirical MDP of `counts`, with the log's start distribution."""
-        start_counts = np.bincount(self.start_states, minlength=self._dataset.context_count)
-        starts = start_counts / len(self.start_states)
-        pair_states = self._dataset.pair_contexts
-        return EmpiricalMDP(counts, pair_states, starts, self._sweep_order, self.horizon)
-
-    def count_transitions(self, episode_indices: IndexArray) -> TransitionCounts:
+    def count_transitions(self, episode_indices: IndexArray) -> StepSums:
         """Count the transitions of the episodes at `episode_indices`."""
         dataset = self._dataset
         shape = pair_count, state_count = len(dataset.pair_contexts), dataset.context_count
@@ -73,12 +80,12 @@ class LoggedTransitions:
         index_type = np.int32 if len(keys) < 2**31 else np.int64
         offsets = np.searchsorted(keys, np.arange(pair_count + 1) * state_count).astype(index_type)
         arrays = counts.astype(np.float64), (keys % state_count).astype(index_type), offsets
-        return TransitionCounts(visits, reward_sums, departures, csr_array(arrays, shape))
+        return StepSums(visits, reward_sums, departures, csr_array(arrays, shape))
 
-    def compute_residuals(self, evaluation: PolicyEvaluation, gamma: float) -> FloatArray:
+    def compute_residuals(self, model: ModelValues, gamma: float) -> FloatArray:
         """Return the Bellman residual r + gamma * V(s') - Q(s, a) of every step."""
         residuals = np.empty(len(self._dataset.pairs))
-        values = evaluation.action_values, evaluation.state_values
+        values = model.action_values, model.state_values
         self.counter.write_residuals(np.arange(len(self.start_states)), *values, gamma, residuals)
         return residuals
 
@@ -89,9 +96,13 @@ class LoggedTransitions:
         is_longest = episodes.lengths == max_length
         if truncated[is_longest].any() or is_longest.sum() >= _MIN_EPISODES_AT_LIMIT:
             # Each time step costs a row of values and a pass over the transitions.
-            memory = max_length * (len(dataset.pair_contexts) + dataset.context_count)
-            work = max_length * (self.max_transition_count + 20_000)
-            is_affordable = memory <= 2e7 + episodes.steps and work <= 2e8 + 32 * episodes.steps
+            value_count = max_length * (len(dataset.pair_contexts) + dataset.context_count)
+            backup_count = max_length * (self.max_transition_count + _TIME_STEP_OVERHEAD_BACKUPS)
+            is_affordable = (
+                value_count <= _MAX_HORIZON_VALUES + episodes.steps
+                and backup_count
+                <= _MAX_HORIZON_BACKUPS + _HORIZON_BACKUPS_PER_STEP * episodes.steps
+            )
             self.is_truncation_modelled = is_affordable
             self.horizon = max_length if is_affordable else None
         self.is_truncation_modelled &= not (truncated & ~is_longest).any()
@@ -103,13 +114,15 @@ class CrossFitFolds:
     def __init__(self, dataset: LoggedDataset, seed: np.random.SeedSequence) -> None:
         self.transitions = LoggedTransitions(dataset)
         table_size = len(dataset.pair_contexts) * (self.transitions.horizon or 0)
-        model_size = max(self.transitions.max_transition_count, table_size // 4)
+        model_size = max(
+            self.transitions.max_transition_count, table_size // _VALUES_PER_TRANSITION
+        )
         fold_count = 2 if model_size > _TWO_FOLD_THRESHOLD else 5
         self.episode_folds = assign_folds(len(dataset.episodes), dataset.clusters, fold_count, seed)
         self.folds = [np.flatnonzero(self.episode_folds == fold) for fold in range(fold_count)]
         self._counts = [self.transitions.count_transitions(fold) for fold in self.folds]
 
-    def build_mdp(self, excluded_fold: int | None = None) -> EmpiricalMDP:
-        """Return the empirical MDP of every fold except `excluded_fold`."""
+    def sum_folds(self, excluded_fold: int | None = None) -> StepSums:
+        """Return the statistics of every fold except `excluded_fold`."""
         parts = [counts for fold, counts in enumerate(self._counts) if fold != excluded_fold]
-        return self.transitions.build_mdp(sum(parts[1:], parts[0]))
+        return StepSums._make(reduce(add, terms) for terms in zip(*parts, strict=True))

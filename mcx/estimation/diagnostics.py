@@ -13,9 +13,9 @@ from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.importance_weights import WeightSummary, apply_exponent
 from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
 from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
+from mcx.estimation.model_values import ModelValues
 from mcx.estimation.point_estimators import PointEstimators
 from mcx.estimation.support import Cause, find_unsupported_steps
-from mcx.mdp.empirical_mdp import PolicyEvaluation
 
 _MAX_WEIGHT = 2.0**500  # so that sums of weights cannot overflow
 
@@ -72,7 +72,7 @@ class LogDiagnostics:
     @property
     def model_value(self) -> float:
         """The target's value in the empirical MDP, or NaN if the solver did not converge."""
-        return self._model.start_value if self._model.converged else math.nan
+        return self._model.start_value if self._model.has_converged else math.nan
 
     @cached_property
     def model_score(self) -> float:
@@ -91,7 +91,7 @@ class LogDiagnostics:
         return self._calibrated_intervals[method]
 
     @cached_property
-    def _model(self) -> PolicyEvaluation:
+    def _model(self) -> ModelValues:
         return self._estimators.evaluate_model(self._get_folds())
 
     def _estimate_point(self, method: str) -> PointEstimate:

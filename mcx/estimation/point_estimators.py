@@ -11,10 +11,11 @@ from mcx.estimation.cross_fitting import CrossFitFolds
 from mcx.estimation.importance_weights import ScaledArray, apply_exponent, compute_start_samples
 from mcx.estimation.intervals import PointEstimate
 from mcx.estimation.logged_dataset import LoggedDataset, Target, sum_by_cluster
-from mcx.mdp.empirical_mdp import PolicyEvaluation
+from mcx.estimation.model_values import ModelValues
 
 _MAX_UNVISITED_SHARE = 0.05  # of the target's actions, in a credible model
-_FOLD_TOLERANCE = 1e-4  # of the linear solver; the doubly robust estimate is valid for any model
+_MODEL_TOLERANCE = 1e-10  # of the linear solver
+_FOLD_TOLERANCE = 1e-4  # the doubly robust estimate is valid for any model
 _RESIDUAL_TOLERANCE = 1e-8  # relative to the values; smaller residuals are rounding error
 
 # Each ordinary sampling has the weighted returns of its weighted counterpart.
@@ -74,9 +75,7 @@ class PointEstimators:
         correction = self.estimate_per_decision(residuals)
         return PointEstimate.from_samples(start_values).add_scaled(correction, 1)
 
-    def evaluate_model(
-        self, folds: CrossFitFolds, excluded_fold: int | None = None
-    ) -> PolicyEvaluation:
+    def evaluate_model(self, folds: CrossFitFolds, excluded_fold: int | None = None) -> ModelValues:
         """Evaluate the target in the empirical MDP. A non-tabular one is averaged by context."""
         dataset, policy = self.dataset, self.target.probabilities
         if not self.target.is_tabular:
@@ -84,17 +83,20 @@ class PointEstimators:
             ratios = is_included * policy / np.maximum(dataset.probabilities, 1e-100)
             policy = np.bincount(dataset.pairs, ratios)
             policy /= np.maximum(dataset.sum_by_context(policy), 1e-300)[dataset.pair_contexts]
-        tolerance = 1e-10 if excluded_fold is None else _FOLD_TOLERANCE
-        return PolicyEvaluation(folds.build_mdp(excluded_fold), policy, self._gamma, tolerance)
+        tolerance = _MODEL_TOLERANCE if excluded_fold is None else _FOLD_TOLERANCE
+        sums = folds.sum_folds(excluded_fold)
+        return ModelValues(folds.transitions.structure, sums, policy, self._gamma, tolerance)
 
-    def compute_model_score(self, folds: CrossFitFolds, model: PolicyEvaluation) -> float:
+    def compute_model_score(self, folds: CrossFitFolds, model: ModelValues) -> float:
         """Return the evidence for hidden state in standard errors, or infinity for no valid model.
 
         The model is biased only if its residuals depend on the importance ratios of the episode
         so far, so that is the dependence which is tested.
         """
         transitions = folds.transitions
-        if not (self.target.is_tabular and model.converged and transitions.is_truncation_modelled):
+        if not (
+            self.target.is_tabular and model.has_converged and transitions.is_truncation_modelled
+        ):
             return math.inf
         occupancy, means = model.compute_occupancy().sum(axis=0), model.visit_means
         if occupancy @ means.unvisited_probability > _MAX_UNVISITED_SHARE * occupancy.sum():

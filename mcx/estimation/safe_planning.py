@@ -1,7 +1,6 @@
 """Policy iteration on the empirical MDP that departs from the logger only on evidence."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ from scipy.special import ndtri
 from mcx.common.types import BoolArray, FloatArray
 from mcx.estimation.cross_fitting import LoggedTransitions
 from mcx.estimation.logged_dataset import LoggedDataset
+from mcx.estimation.model_values import ModelValues
 from mcx.estimation.options import EstimationOptions
 from mcx.estimation.shrinkage import Observations, Posterior, compute_posterior
-from mcx.mdp.empirical_mdp import PolicyEvaluation
 
 _MAX_ITERATIONS = 20
 _MIN_RELATIVE_IMPROVEMENT = 0.01  # of the predicted gain, to iterate again
@@ -51,9 +50,9 @@ class SafePlanner:
         self._span = options.span
         self._min_score = max(float(ndtri(options.confidence)), 0)
         self._transitions, self._episodes = LoggedTransitions(dataset), np.flatnonzero(is_training)
-        self._mdp = self._transitions.build_mdp(self._transitions.count_transitions(self._episodes))
+        self._sums = self._transitions.count_transitions(self._episodes)
         self._pairs = dataset.pairs.astype(np.intp)  # the index type that NumPy does not convert
-        self._visits = self._sample_sizes = self._mdp.counts.visits
+        self._visits = self._sample_sizes = self._sums.visits
         if dataset.step_weights is not None:
             is_included = np.repeat(is_training, dataset.episodes.lengths)
             squares = self._sum_by_pair(dataset.step_weights * is_included)
@@ -69,12 +68,12 @@ class SafePlanner:
             return None
         # With a time limit, a stationary policy is chosen by action values averaged over time.
         occupancy = np.maximum(model.compute_occupancy(), 1e-200)
-        time_weights = (occupancy / occupancy.sum(axis=0)).take(contexts, axis=1)
+        time_weights = (occupancy / occupancy.sum(axis=0)).T.take(contexts, axis=0)
         pair_occupancy = occupancy.sum(axis=0)[contexts]
         best = _Iterate(policy, 0, 0)
         for iteration in range(_MAX_ITERATIONS):
             action_values = model.action_values - adjustments
-            values = np.einsum("tp,tp->p", action_values, time_weights) / self._span
+            values = np.einsum("tp,pt->p", action_values, time_weights) / self._span
             posterior = self._compute_posterior(policy, values, action_values, model.state_values)
             if iteration == 0 and posterior.log_bayes_factor < 0:
                 return None
@@ -88,23 +87,20 @@ class SafePlanner:
             improvement = (pair_occupancy * (policy - best.policy)) @ posterior.means
             if improvement <= _MIN_RELATIVE_IMPROVEMENT * gain:
                 break
-            # Earlier states see the shrunk values, so that they are not drawn to lucky samples.
+            # Earlier states see the shrunk values, so that overestimates do not attract them.
             adjustments = (posterior.means - values) * self._span * (self._visits > 0)
             if (model := self._evaluate_policy(policy, adjustments)) is None:
                 break
         is_safe = best.gain - self._min_score * best.gain_error > -_MAX_LOSS
         return best.policy if best.gain > 0 and is_safe else None
 
-    def _evaluate_policy(
-        self, policy: FloatArray, adjustments: FloatArray
-    ) -> PolicyEvaluation | None:
+    def _evaluate_policy(self, policy: FloatArray, adjustments: FloatArray) -> ModelValues | None:
         """Evaluate `policy` with `adjustments` added to the rewards. Return None on divergence."""
-        counts = self._mdp.counts
-        counts = replace(counts, reward_sums=counts.reward_sums + counts.visits * adjustments)
-        mdp = replace(self._mdp, counts=counts)
-        model = PolicyEvaluation(mdp, policy, self._options.gamma, _SOLVER_TOLERANCE)
+        sums = self._sums._replace(rewards=self._sums.rewards + self._visits * adjustments)
+        structure = self._transitions.structure
+        model = ModelValues(structure, sums, policy, self._options.gamma, _SOLVER_TOLERANCE)
         is_bounded = self._options.gamma < 1 or model.max_absolute_value <= self._options.max_value
-        return model if model.converged and is_bounded else None
+        return model if model.has_converged and is_bounded else None
 
     def _compute_posterior(
         self,

@@ -3,16 +3,17 @@
 from typing import Any
 
 from mcx._core.learning import CountingRule
-from mcx._core.planning import Explorer
+from mcx._core.planning import Explorer, get_count_totals
 from mcx.common.validation import check_gamma
 from mcx.data.episodes import Episodes
 from mcx.learners.base import Learner
 from mcx.mdp.objectives import make_objective
 from mcx.policies.policy import Policy
 
-# In pairs and outcomes read by sweeps.
-WORK_PER_CALL = 2**18
-WORK_PER_STEP = 2**10
+# The planning that a call with one episode pays for. A backup reads one pair or outcome.
+BACKUPS_PER_CALL = 2**18
+BACKUPS_PER_STEP = 2**10
+TYPICAL_SWEEP_COUNT = 64  # of one solve
 
 
 class CertaintyEquivalence(Learner):
@@ -61,13 +62,18 @@ class CertaintyEquivalence(Learner):
 
     def __call__(self, episode: Any, policy: Policy) -> None:
         """Count the steps of one episode, or of an `Episodes`, and update the values."""
+        budget = BACKUPS_PER_CALL + BACKUPS_PER_STEP * self._count_steps(episode, policy)
+        episode_count, model_size = get_count_totals(policy)
+        is_due = episode_count % (1 + TYPICAL_SWEEP_COUNT * model_size // budget) == 0
+        objective = make_objective(self.gamma)
+        if is_due or isinstance(episode, Episodes) or policy._objective != objective:
+            policy._update_values(objective)
+
+    def _count_steps(self, episode: Any, policy: Policy) -> int:
+        """Count one episode, or an `Episodes`, without planning. Return the number of steps."""
         previous_steps = self._usable_steps
         super().__call__(episode, policy)
-        credit = WORK_PER_CALL + WORK_PER_STEP * (self._usable_steps - previous_steps)
-        policy._planning_debt -= credit
-        objective, is_batch = make_objective(self.gamma), isinstance(episode, Episodes)
-        if policy._planning_debt <= 0 or policy._objective != objective or is_batch:
-            policy._update_values(objective)
+        return self._usable_steps - previous_steps
 
     @property
     def supports_native_engine(self) -> bool:

@@ -1,16 +1,13 @@
 """Retrace(lambda) with a greedy target (Munos, Stepleton, Harutyunyan and Bellemare, 2016)."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 from mcx._core.learning import RetraceRule
 from mcx.common.types import Labels
 from mcx.common.validation import check_fraction
-from mcx.data.episodes import Episodes
 from mcx.learners.base import Learner, UpdateFunction
+from mcx.learners.loop_detector import LoopDetector
 from mcx.learners.schedules import Forgetting, StepSize, check_step_size, get_step_size_arguments
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import has_zero_reward_loop
@@ -18,7 +15,6 @@ from mcx.policies.base_strategy import CachedStrategy
 from mcx.policies.policy import Policy
 
 DEFAULT_STEP_SIZE = Forgetting(12)
-MIN_LOOP_VISITS = 1000  # of each pair of a loop that has never been seen to exit
 
 
 class Retrace(Learner):
@@ -75,52 +71,15 @@ class Retrace(Learner):
 
         def update_and_check(episodes: Any, policy: Policy) -> None:
             update(episodes, policy)
-            if self.gamma == 1:
-                for episode in episodes if isinstance(episodes, Episodes) else [episodes]:
-                    detector.check_episode(episode, policy)
+            for state, action in detector.find_loop_pairs(episodes) if self.gamma == 1 else ():
+                if policy.value(state, action):
+                    raise _make_loop_error(f"action {action!r} in state {state!r} is in a loop")
 
         return update_and_check
 
     def _create_rule(self) -> RetraceRule:
         step_size = get_step_size_arguments(self.alpha)
         return RetraceRule(self.gamma, self.truncation, trace=self.trace, **step_size)
-
-
-class LoopDetector:
-    """Finds a zero-reward loop in the sampled steps of an environment that has no table."""
-
-    def __init__(self) -> None:
-        self.visits: Counter[tuple[Hashable, Hashable]] = Counter()
-        self.next_states: defaultdict[tuple[Hashable, Hashable], set[Hashable]] = defaultdict(set)
-        self.exits: set[tuple[Hashable, Hashable]] = set()  # pairs that paid or terminated
-        self.step_count, self.next_check = 0, MIN_LOOP_VISITS
-
-    def check_episode(self, episode: Any, policy: Policy) -> None:
-        """Record `episode`. Raise ValueError if `policy` gives a loop a nonzero value."""
-        for step, next_step in pairwise(episode):
-            pair = step[0], step[1]
-            if step[2]:
-                self.exits.add(pair)
-            elif pair not in self.exits:
-                self.visits[pair] += 1
-                self.next_states[pair].add(next_step[0])
-        if getattr(episode, "terminated", True):
-            self.exits.add((episode[-1][0], episode[-1][1]))
-        self.step_count += len(episode)
-        if self.step_count >= self.next_check:
-            self.next_check = self.step_count * 5 // 4
-            for state, action in self._find_closed_pairs():
-                if policy.value(state, action):
-                    raise _make_loop_error(f"action {action!r} in state {state!r} is in a loop")
-
-    def _find_closed_pairs(self) -> list[tuple[Hashable, Hashable]]:
-        pairs = [p for p, n in self.visits.items() if n >= MIN_LOOP_VISITS and p not in self.exits]
-        while True:
-            states = {state for state, _ in pairs}
-            closed = [pair for pair in pairs if self.next_states[pair] <= states]
-            if len(closed) == len(pairs):
-                return pairs
-            pairs = closed
 
 
 def _make_loop_error(cause: str) -> ValueError:

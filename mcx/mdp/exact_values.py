@@ -6,35 +6,37 @@ import numpy as np
 lazy from scipy import sparse
 lazy from scipy.sparse import linalg
 
-from mcx.common.graph import find_reachable
 from mcx.common.limits import MAX_REWARD
 from mcx.common.types import FloatArray, IndexArray
 from mcx.common.validation import find_first
 from mcx.mdp.finite_mdp import FiniteMDP
-from mcx.mdp.policy_iteration import UnboundedReturnError, solve_mdp
-from mcx.mdp.sparse_mdp import SparseMDP
-lazy from mcx.mdp.markov_reward_process import MarkovRewardProcess
+from mcx.mdp.objectives import Discounted, Objective
+from mcx.mdp.policy_evaluation import UnboundedReturnError, evaluate_policy
+from mcx.mdp.reachability import find_reachable_states
+from mcx.mdp.solver import solve_mdp
+from mcx.mdp.sparse_mdp import Pairs, SparseMDP
 
 _REGULARIZATION = 1e-12
 
 
-def compute_optimal_values(model: FiniteMDP, gamma: float) -> FloatArray:
+def compute_optimal_values(model: FiniteMDP, objective: Discounted) -> FloatArray:
     """Return finite optimal values [observation, action], with one strict maximum in each row."""
     mdp = SparseMDP.from_model(model)
     try:
-        values, actions = solve_mdp(mdp, model.legal.take(model.observation_of, axis=0), gamma)
+        solution = solve_mdp(mdp, objective)
     except UnboundedReturnError as error:
         _raise_infinite_value_error(model, error.args[0], "can collect reward for ever")
     except OverflowError:
-        _raise_overflow_error(gamma)
-    if (state := find_first(np.isinf(values[mdp.states, actions]) & (model.start > 0))) is not None:
+        _raise_overflow_error(objective.gamma)
+    if (state := find_first(np.isinf(solution.values) & (model.start > 0))) is not None:
         _raise_infinite_value_error(model, state, "risks an endless loop under every policy")
 
-    if len(model.observations) < len(model.start):
-        values, actions = _solve_over_observations(model, mdp, values, actions, gamma)
+    values = (mdp.reward + solution.continuations).reshape(mdp.state_count, -1)
+    if len(model.observations) < mdp.state_count:
+        values, actions = _solve_over_observations(model, mdp, values, solution.pairs, objective)
     else:
         order = np.argsort(model.observation_of, kind="stable")
-        values, actions = values.take(order, axis=0), actions[order]
+        values, actions = values.take(order, axis=0), solution.pairs[order] % len(model.actions)
     # A Policy holds finite values, so -inf becomes a value below all others.
     if (infinite := np.isinf(values)).any():
         values[infinite] = min(-MAX_REWARD, 2 * values[~infinite].min())
@@ -46,51 +48,39 @@ def compute_optimal_values(model: FiniteMDP, gamma: float) -> FloatArray:
 
 
 def compute_expected_return(
-    model: FiniteMDP, probabilities: FloatArray, gamma: float, max_steps: int | None
+    model: FiniteMDP, probabilities: FloatArray, objective: Objective
 ) -> float:
-    """Return the mean return under `probabilities[observation, action]` within `max_steps`."""
-    process = SparseMDP.from_model(model).build_mixed_process(probabilities[model.observation_of])
-    process = process.apply_discount(gamma)
-    reachable = find_reachable(*process.get_edges(), model.start > 0)
-    process, start = process.select_states(reachable), model.start[reachable]
-    if max_steps is not None and not (max_steps >= len(start) and process.is_acyclic()):
-        return process.compute_truncated_return(start, max_steps)
-    states = np.flatnonzero(reachable)
-    values = _solve_process(model, process, states, "under this strategy", "max_steps or ")
+    """Return the mean return under `probabilities[observation, action]`."""
+    mdp, policy = SparseMDP.from_model(model), probabilities[model.observation_of].ravel()
+    is_reachable = find_reachable_states(mdp, policy > 0)
+    states = np.flatnonzero(is_reachable)
+    process = mdp.apply_policy(policy * is_reachable[mdp.pair_state]).select_states(states)
+    try:
+        values, _ = evaluate_policy(process, objective)
+    except UnboundedReturnError as error:
+        reason = "recurs for ever with a reward under this strategy"
+        _raise_infinite_value_error(model, states[error.args[0]], reason, "max_steps or ")
     if not np.isfinite(values).all():
-        _raise_overflow_error(gamma)
-    return float(start @ values)
-
-
-def _solve_process(
-    model: FiniteMDP,
-    process: MarkovRewardProcess,
-    states: IndexArray,
-    condition: str,
-    alternative: str = "",
-) -> FloatArray:
-    """Return the values of a process on `states`, where a zero-reward loop has value 0."""
-    recurrent = process.find_recurrent_classes() >= 0
-    if (index := find_first(recurrent & (process.reward != 0))) is not None:
-        reason = f"recurs for ever with a reward {condition}"
-        _raise_infinite_value_error(model, states[index], reason, alternative)
-    return process.stop_at(recurrent).solve_values().values
+        _raise_overflow_error(objective.gamma)
+    return float(process.start @ values)
 
 
 def _solve_over_observations(
-    model: FiniteMDP, mdp: SparseMDP, values: FloatArray, actions: IndexArray, gamma: float
+    model: FiniteMDP, mdp: SparseMDP, values: FloatArray, pairs: Pairs, objective: Discounted
 ) -> tuple[FloatArray, IndexArray]:
     """Run policy iteration over observations, weighting each state by its expected visits.
 
     It starts from the fully observed optimum. One greedy step cannot improve the result, which
     with hidden states does not in general prove it optimal.
     """
-    state_count = len(model.start)
-    membership = sparse.csr_array((np.ones(state_count), (model.observation_of, mdp.states)))
+    state_count, gamma = mdp.state_count, objective.gamma
+    indices = model.observation_of, np.arange(state_count)
+    membership = sparse.csr_array((np.ones(state_count), indices))
+    process = mdp.apply_policy(mdp.mark_pairs(pairs))
     previous_policies = set()
     while True:
         # Regularisation gives unvisited states some weight, and endless loops a finite one.
-        matrix = mdp.build_process(actions).matrix * min(gamma, 1 - _REGULARIZATION)
+        matrix = process.build_matrix(min(gamma, 1 - _REGULARIZATION))
         system = (sparse.eye_array(state_count) - matrix.T).tocsc()
         visits = linalg.spsolve(system, model.start + _REGULARIZATION / state_count)
         averages = (membership @ (values * visits[:, None])) / (membership @ visits)[:, None]
@@ -99,11 +89,15 @@ def _solve_over_observations(
             return averages, greedy
         previous_policies.add(greedy.tobytes())
 
-        actions = greedy[model.observation_of]
-        process = mdp.build_process(actions).apply_discount(gamma)
-        state_values = _solve_process(model, process, mdp.states, "once states are hidden")
-        updated = mdp.reward + gamma * mdp.compute_expectations(state_values)
-        values = np.where(np.isinf(values), values, updated)
+        pairs = mdp.state_offsets[:-1] + greedy[model.observation_of]
+        process = mdp.apply_policy(mdp.mark_pairs(pairs))
+        try:
+            state_values, _ = evaluate_policy(process, objective)
+        except UnboundedReturnError as error:
+            reason = "recurs for ever with a reward once states are hidden"
+            _raise_infinite_value_error(model, error.args[0], reason)
+        updated = mdp.reward + mdp.compute_continuations(state_values, gamma)
+        values = np.where(np.isinf(values), values, updated.reshape(values.shape))
 
 
 def _raise_infinite_value_error(

@@ -7,14 +7,12 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
-lazy from scipy import sparse
 
 from mcx._core.episodes import encode_labels
-from mcx.common.graph import compute_offsets, find_reachable, has_cycle
+from mcx.common.graph import compute_offsets, find_reachable, find_recurrent_classes, has_cycle
 from mcx.common.limits import MAX_REWARD, TRANSITION_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import find_first
-lazy from mcx.mdp.markov_reward_process import MarkovRewardProcess
 
 TERMINATED = -1  # the next state of an outcome that terminates
 
@@ -110,11 +108,7 @@ class TransitionTable:
         active = find_reachable(self.next_state, sources, active)
         if active.all():
             return self
-        kept = ~active[sources]
-        entries = self.probability[kept], (sources[kept], self.next_state[kept])
-        matrix = sparse.csr_array(entries, shape=(state_count, state_count))
-        process = MarkovRewardProcess(matrix, active.astype(np.float64), np.zeros(state_count))
-        absorbing = process.find_recurrent_classes() >= 0
+        absorbing = find_recurrent_classes(sources, self.next_state, active) >= 0
         if absorbing.all():
             return self
         return replace(self, terminated=self.terminated | absorbing[self.next_state])

@@ -4,7 +4,6 @@ No single exact method suits every graph. State elimination suits chains and tre
 and only iteration suits well-connected graphs, whose factors would be dense.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from mcx._core.planning import OutcomeTable
+from mcx._core.planning import PolicySweeper
 from mcx.common.graph import expand_offsets
 from mcx.common.types import BoolArray, FloatArray
+from mcx.mdp.sparse_mdp import SparseMDP
 
 type Matrix = Any  # a scipy.sparse.csr_array
 
@@ -23,59 +23,44 @@ MAX_RELATIVE_RESIDUAL = 1e-14
 _MAX_DENSE_STATES = 100
 _MAX_FILL_IN_STATES = 1000  # up to this size, LU is fast whatever the graph
 _GMRES_RESTART = 30
-_GMRES_ENTRY_BUDGET = 3e8  # matrix entries that GMRES may read, with a minimum of three restarts
+_GMRES_ENTRY_BUDGET = 3e8  # matrix entries that GMRES may read with a tolerance
+_MIN_RESTARTS = 3
+_REFINEMENT_TOLERANCE = 1e-8
+_REFINEMENT_RESTARTS = 20
 _SWEEP_OVERHEAD_ENTRIES = 50_000
 
 
-class Solution(NamedTuple):
-    """The values and an estimate of the absolute error of each, which is inf on failure."""
+class LinearSolution(NamedTuple):
+    """The values and an estimate of the absolute error of each."""
 
     values: FloatArray
     errors: FloatArray
 
-    @property
-    def converged(self) -> bool:
-        """Whether the values are finite and have the requested accuracy."""
-        return bool(np.isfinite(self.values).all() and np.isfinite(self.errors).all())
-
 
 def solve_linear_system(
-    matrix: Matrix,
-    reward: FloatArray,
-    *,
-    termination: FloatArray | None = None,
-    tolerance: float | None = None,
-    order: NDArray[np.int64] | None = None,
-) -> Solution:
+    matrix: Matrix, reward: FloatArray, termination: FloatArray, tolerance: float | None = None
+) -> LinearSolution:
     """Solve values = reward + matrix @ values, exactly or in bounded time.
 
-    Parameters
-    ----------
-    matrix : scipy sparse array
-        Non-negative and square, with spectral radius below 1.
-    reward : ndarray
-        The constant term.
-    termination : ndarray, optional
-        Exact mode: 1 minus each row sum, if the caller has it without cancellation.
-    tolerance : float, optional
-        Selects the time-bounded mode, which stops at this relative residual or after a number of
-        operations that is linear in the size of `matrix`.
-    order : ndarray, optional
-        Time-bounded mode: the order of the Gauss-Seidel sweeps. One sweep suffices if each row
-        depends only on earlier rows.
-
-    Returns
-    -------
-    Solution
-        It has not `converged` if the values overflow or the operation budget runs out.
+    `matrix` is non-negative and square, with spectral radius below 1, and `termination` is 1 minus
+    each row sum. A `tolerance` stops at that relative residual, or after a number of operations
+    that is linear in the size of `matrix`. The errors are inf if the operations run out.
     """
     matrix = matrix.tocsr()
-    if tolerance is not None:
-        order = np.arange(len(reward), dtype=np.int64) if order is None else order
-        return _solve_by_gmres(matrix, reward, order, tolerance)
-    termination = 1 - matrix.sum(axis=1) if termination is None else termination
-    with np.errstate(all="ignore"):
-        return _solve_by_elimination(matrix, termination, reward)
+    if tolerance is None:
+        with np.errstate(all="ignore"):
+            return _solve_by_elimination(matrix, termination, reward)
+    state_count, has_failed = len(reward), False
+    if state_count <= _MAX_DENSE_STATES:
+        values = np.linalg.solve(np.eye(state_count) - matrix.toarray(), reward)
+    else:
+        sweep_cost = matrix.nnz + _GMRES_RESTART * state_count + _SWEEP_OVERHEAD_ENTRIES
+        restart_count = int(_GMRES_ENTRY_BUDGET / (_GMRES_RESTART * sweep_cost))
+        values, has_failed = _run_gmres(
+            matrix, reward, tolerance, max(_MIN_RESTARTS, restart_count)
+        )
+    error = np.inf if has_failed else tolerance * np.abs(values).max()
+    return LinearSolution(values, np.full(state_count, error))
 
 
 def build_diagonal(entries: NDArray[Any]) -> Matrix:
@@ -83,7 +68,9 @@ def build_diagonal(entries: NDArray[Any]) -> Matrix:
     return sparse.diags_array(entries, format="csr", dtype=np.float64)
 
 
-def _solve_by_elimination(matrix: Matrix, termination: FloatArray, reward: FloatArray) -> Solution:
+def _solve_by_elimination(
+    matrix: Matrix, termination: FloatArray, reward: FloatArray
+) -> LinearSolution:
     # Elimination never subtracts probabilities, so it stays accurate for episodes so long that
     # the other methods fail. It is then forced to continue to the last state, whatever the fill-in.
     eliminated = []
@@ -94,7 +81,7 @@ def _solve_by_elimination(matrix: Matrix, termination: FloatArray, reward: Float
         matrix.data /= exit_probability.repeat(np.diff(matrix.indptr))
         termination, reward = termination / exit_probability, reward / exit_probability
         if not matrix.nnz:
-            solution = Solution(reward, np.zeros(len(reward)))
+            solution = LinearSolution(reward, np.zeros(len(reward)))
             break
         chosen = _find_independent_states(matrix, forced)
         is_small = len(reward) <= _MAX_FILL_IN_STATES
@@ -112,7 +99,7 @@ def _solve_by_elimination(matrix: Matrix, termination: FloatArray, reward: Float
         values[~chosen], errors[~chosen] = solution
         values[chosen] = reward + outgoing @ solution.values
         errors[chosen] = outgoing @ solution.errors
-        solution = Solution(values, errors)
+        solution = LinearSolution(values, errors)
     return solution
 
 
@@ -132,11 +119,9 @@ def _find_independent_states(matrix: Matrix, forced: bool) -> BoolArray:
 
 def _solve_by_structure(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
-) -> Solution | None:
-    """Solve by LU or BiCGSTAB, as suits the graph. Return None if the result is inaccurate."""
-    component_count, components = csgraph.connected_components(matrix, connection="strong")
-    # Components are numbered in reverse topological order, so this order is block triangular.
-    order = np.argsort(components, kind="stable")
+) -> LinearSolution | None:
+    """Solve by LU or GMRES, as suits the graph. Return None if the result is inaccurate."""
+    component_count, order = _sort_states(matrix)
     system = matrix[order][:, order], termination[order], reward[order]
     if component_count == len(reward):
         solution = _solve_by_lu(*system, "NATURAL")
@@ -144,9 +129,9 @@ def _solve_by_structure(
         solution = _solve_by_lu(*system, "MMD_AT_PLUS_A")
     else:
         # Of SuperLU's orderings, only COLAMD handles a state that all others reach.
-        solution = _solve_by_bicgstab(*system) or _solve_by_lu(*system, "COLAMD")
+        solution = _solve_by_refinement(*system) or _solve_by_lu(*system, "COLAMD")
     inverse = np.argsort(order)
-    return solution and Solution(solution.values[inverse], solution.errors[inverse])
+    return solution and LinearSolution(solution.values[inverse], solution.errors[inverse])
 
 
 def _compute_bandwidth(matrix: Matrix) -> int:
@@ -156,7 +141,7 @@ def _compute_bandwidth(matrix: Matrix) -> int:
 
 def _solve_by_lu(
     matrix: Matrix, termination: FloatArray, reward: FloatArray, ordering: Any
-) -> Solution | None:
+) -> LinearSolution | None:
     system = (build_diagonal(np.ones(len(reward))) - matrix).tocsc()
     options = {"SymmetricMode": ordering != "COLAMD"}
     try:
@@ -169,18 +154,14 @@ def _solve_by_lu(
     if not errors.max() <= MAX_RELATIVE_ERROR:
         return None
     values = factors.solve(reward)
-    return Solution(values, errors * np.abs(values))
+    return LinearSolution(values, errors * np.abs(values))
 
 
-def _solve_by_bicgstab(
+def _solve_by_refinement(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
-) -> Solution | None:
-    """Run BiCGSTAB with symmetric Gauss-Seidel sweeps, restarted while the residual falls."""
-    states, sources = np.arange(len(reward), dtype=np.int64), expand_offsets(matrix.indptr)
-    system = build_diagonal(np.ones(len(reward))) - matrix
-    order, table = np.concatenate([states, states[::-1]]), _wrap_matrix(matrix)
-    sweep_from_zero = partial(_sweep_from, np.zeros(len(reward)), table, order)
-    sweep = linalg.LinearOperator(matrix.shape, sweep_from_zero, dtype=np.float64)
+) -> LinearSolution | None:
+    """Correct the values by GMRES for as long as the residual falls."""
+    sources = expand_offsets(matrix.indptr)
     values, last_norm, last_change = np.zeros(len(reward)), np.inf, 0.0
     while True:
         # Differences of values preserve the small terms when episodes are long.
@@ -190,47 +171,35 @@ def _solve_by_bicgstab(
         error = MAX_RELATIVE_RESIDUAL * scale
         # Each change is smaller than the previous one by about the same factor.
         if norm == 0 or (norm <= error and last_change <= MAX_RELATIVE_RESIDUAL**0.5 * scale):
-            return Solution(values, np.full(len(values), error))
-        step, _ = linalg.bicgstab(system, residual / norm, rtol=1e-8, maxiter=300, M=sweep)
-        change = norm * np.abs(step).max()
+            return LinearSolution(values, np.full(len(values), error))
+        step, _ = _run_gmres(matrix, residual, _REFINEMENT_TOLERANCE, _REFINEMENT_RESTARTS)
+        change = np.abs(step).max()
         if not (norm < last_norm / 2 or change < last_change / 2):
             return None
-        values, last_norm, last_change = values + norm * step, norm, change
+        values, last_norm, last_change = values + step, norm, change
 
 
-def _solve_by_gmres(
-    matrix: Matrix, reward: FloatArray, order: NDArray[np.int64], tolerance: float
-) -> Solution:
-    state_count, failed = len(reward), 0
-    if state_count <= _MAX_DENSE_STATES:
-        values = np.linalg.solve(np.eye(state_count) - matrix.toarray(), reward)
-    else:
-        table, zeros = _wrap_matrix(matrix), np.zeros(state_count)
-
-        def apply_system(values: Any) -> Any:
-            return values - _sweep_from(values, table, order, zeros)
-
-        scale = float(np.abs(reward).max()) or 1.0  # GMRES squares its inputs
-        first = _sweep_from(zeros, table, order, reward / scale)
-        system = linalg.LinearOperator(matrix.shape, apply_system, dtype=np.float64)
-        sweep_cost = matrix.nnz + _GMRES_RESTART * state_count + _SWEEP_OVERHEAD_ENTRIES
-        restart_count = max(3, int(_GMRES_ENTRY_BUDGET / (_GMRES_RESTART * sweep_cost)))
-        values, failed = linalg.gmres(
-            system, first, first, rtol=tolerance, restart=_GMRES_RESTART, maxiter=restart_count
-        )
-        values *= scale
-    error = np.inf if failed else tolerance * np.abs(values).max()
-    return Solution(np.asarray(values, np.float64), np.full(state_count, error))
+def _run_gmres(
+    matrix: Matrix, reward: FloatArray, tolerance: float, restart_count: int
+) -> tuple[FloatArray, bool]:
+    """Return the values, and whether they miss `tolerance`. Gauss-Seidel is the preconditioner."""
+    ones = np.ones(len(reward))
+    process = SparseMDP.from_matrix(matrix, ones)
+    sweeper = PolicySweeper(
+        process.rows, ones, process.termination, 1, _sort_states(matrix)[1], True
+    )
+    system = linalg.LinearOperator(
+        matrix.shape, lambda x: sweeper.precondition(x - matrix @ x), dtype=np.float64
+    )
+    scale = float(np.abs(reward).max()) or 1.0  # GMRES squares its inputs
+    first = sweeper.precondition(reward / scale)
+    values, status = linalg.gmres(
+        system, first, first, rtol=tolerance, restart=_GMRES_RESTART, maxiter=restart_count
+    )
+    return np.asarray(values * scale, np.float64), status != 0
 
 
-def _wrap_matrix(matrix: Matrix) -> OutcomeTable:
-    columns = matrix.indices.astype(np.int32, copy=False)
-    return OutcomeTable(matrix.indptr.astype(np.int64), columns, matrix.data, 1)
-
-
-def _sweep_from(
-    initial: Any, table: OutcomeTable, order: NDArray[np.int64], reward: Any
-) -> FloatArray:
-    values = np.array(initial, np.float64).ravel()
-    table.sweep_states(order, reward.ravel(), values)
-    return values
+def _sort_states(matrix: Matrix) -> tuple[int, NDArray[np.int64]]:
+    """Return the number of strong components, and an order that makes `matrix` block triangular."""
+    component_count, components = csgraph.connected_components(matrix, connection="strong")
+    return component_count, np.argsort(components, kind="stable")  # they are in topological order

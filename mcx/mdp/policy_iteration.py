@@ -11,35 +11,39 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcx._core.planning import PolicySweeper
-from mcx.common.types import BoolArray, FloatArray, IndexArray
+from mcx.common.graph import find_recurrent_classes
+from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import find_first
-from mcx.mdp.modified_policy_iteration import EVALUATION_SWEEPS, iterate_values
-from mcx.mdp.sparse_mdp import STOP, SparseMDP
+from mcx.mdp.objectives import Discounted
+from mcx.mdp.policy_evaluation import UnboundedReturnError, evaluate_policy
+from mcx.mdp.reachability import find_closed_pairs, find_proper_policy, find_shortest_paths
+from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 lazy from mcx.mdp.linear_solver import MAX_RELATIVE_ERROR, MAX_RELATIVE_RESIDUAL
 
 TIE_TOLERANCE = 1e-12  # values with a smaller relative difference count as equal
 _VALUE_RESIDUAL = 2.0**-50  # relative; a few rounding errors
 _STEP_COUNT_RESIDUAL = 1e-10  # relative; expected step counts only break ties
-
-
-class UnboundedReturnError(Exception):
-    """Its argument is the index of a state whose optimal return is unbounded."""
+# The error of sweeps is up to the residual times the horizon, so longer ones need a linear solver.
+_MAX_SWEPT_HORIZON = 10_000
+# The fixed costs of exact evaluation and of a round of sweeps, in outcomes swept.
+_EVALUATION_OVERHEAD = 1_500_000
+_ROUND_OVERHEAD = 10_000
 
 
 @dataclass(frozen=True)
 class PolicyIterate:
-    """A deterministic policy and its state values."""
+    """A deterministic policy and its state values. NO_PAIR stops the episode."""
 
-    actions: IndexArray
+    pairs: Pairs
     values: FloatArray
     margins: FloatArray  # differences in each state's value that may be rounding error
 
 
-def solve_mdp(mdp: SparseMDP, legal: BoolArray, gamma: float) -> tuple[FloatArray, IndexArray]:
-    """Return the optimal values [state, action], and for each state an action that attains them.
+def solve_exactly(mdp: SparseMDP, gamma: float) -> tuple[Pairs, FloatArray, FloatArray]:
+    """Return an optimal policy, its values, and each pair's value less its reward.
 
-    A pair has value -inf if it is not `legal`, or if it risks an endless loop with rewards. Ties go
-    to the action with the fewest expected steps to termination.
+    Every state must have an available pair. A pair has value -inf if it risks an endless loop with
+    rewards. Ties go to the pair with the fewest expected steps to termination.
 
     Raises
     ------
@@ -48,42 +52,46 @@ def solve_mdp(mdp: SparseMDP, legal: BoolArray, gamma: float) -> tuple[FloatArra
     OverflowError
         If a value exceeds the range of a float.
     """
+    allowed = available = mdp.reward > -np.inf
+    fallback = mdp.rows.find_best_pairs(mdp.reward)
     if gamma < 1:
-        allowed = legal
-        actions, distances = mdp.find_shortest_paths(legal)
-        fallback = np.where(legal, mdp.reward, -np.inf).argmax(axis=1)
-        actions = np.where(actions == STOP, fallback, actions)
+        pairs, distances = find_shortest_paths(mdp, available)
+        pairs = np.where(pairs == NO_PAIR, fallback, pairs)
     else:
         # Continuing for ever with reward 0 is equivalent to stopping.
-        zero_reward_pairs = mdp.find_closed_pairs(legal & (mdp.reward == 0))
-        stoppable = np.asarray(zero_reward_pairs.any(axis=1))
-        actions, allowed, distances = mdp.find_proper_policy(legal, stoppable)
-        fallback = np.where(stoppable, zero_reward_pairs.argmax(axis=1), legal.argmax(axis=1))
-        if (allowed != legal).any():
+        is_zero_loop = find_closed_pairs(mdp, mdp.reward == 0)
+        loop_pairs = mdp.rows.find_best_pairs(np.where(is_zero_loop, 0, -np.inf))
+        can_stop = loop_pairs != NO_PAIR
+        termination = np.where(can_stop[mdp.pair_state], 1.0, mdp.termination)
+        pairs, allowed, distances = find_proper_policy(
+            replace(mdp, termination=termination), available
+        )
+        pairs[can_stop], fallback[can_stop] = NO_PAIR, loop_pairs[can_stop]
+        if (allowed != available).any():
             # Search the excluded pairs for a loop with a positive mean reward.
-            PolicyIteration(mdp, legal, gamma, distances).run_exactly(np.full_like(actions, STOP))
-    iteration = PolicyIteration(mdp, allowed, gamma, distances)
-    iterate = iteration.run(actions, _VALUE_RESIDUAL)
-    action_values = iteration.rewards + mdp.compute_expectations(gamma * iterate.values)
-    actions = np.where(iterate.actions == STOP, fallback, iterate.actions)
+            search = PolicyIteration(mdp, available, gamma, distances)
+            search.run_exactly(np.full_like(pairs, NO_PAIR))
+    iterate = PolicyIteration(mdp, allowed, gamma, distances).run(pairs, _VALUE_RESIDUAL)
+    continuations = np.where(allowed, mdp.compute_continuations(iterate.values, gamma), -np.inf)
+    pairs = np.where(iterate.pairs == NO_PAIR, fallback, iterate.pairs)
 
-    tied = action_values >= (iterate.values - iterate.margins)[:, None]
-    tied[mdp.states, actions] = allowed[mdp.states, actions]
-    if np.count_nonzero(tied) > np.count_nonzero(tied[mdp.states, actions]):
+    tied = mdp.reward + continuations >= (iterate.values - iterate.margins)[mdp.pair_state]
+    tied[pairs] = allowed[pairs]
+    if np.count_nonzero(tied) > np.count_nonzero(tied[pairs]):
         with suppress(OverflowError):  # step counts that overflow cannot break ties
             fastest = _minimize_step_count(mdp, tied)
-            actions = np.where(fastest == STOP, actions, fastest)
-    return action_values, actions
+            pairs = np.where(fastest == NO_PAIR, pairs, fastest)
+    return pairs, np.where(allowed[pairs], iterate.values, -np.inf), continuations
 
 
-def _minimize_step_count(mdp: SparseMDP, allowed: BoolArray) -> IndexArray:
-    """Return the actions with the fewest expected steps, or STOP where none surely terminates."""
-    actions, allowed, distances = mdp.find_proper_policy(mdp.find_closed_pairs(allowed))
+def _minimize_step_count(mdp: SparseMDP, allowed: BoolArray) -> Pairs:
+    """Return the pairs with the fewest expected steps, or NO_PAIR where none surely terminates."""
+    pairs, allowed, distances = find_proper_policy(mdp, find_closed_pairs(mdp, allowed))
     if not allowed.any():
-        return actions
-    unit_costs = replace(mdp, reward=np.full(allowed.shape, -1.0))
+        return pairs
+    unit_costs = replace(mdp, reward=np.full(len(allowed), -1.0))
     iteration = PolicyIteration(unit_costs, allowed, 1.0, distances)
-    return iteration.run(actions, _STEP_COUNT_RESIDUAL).actions
+    return iteration.run(pairs, _STEP_COUNT_RESIDUAL).pairs
 
 
 class PolicyIteration:
@@ -96,91 +104,98 @@ class PolicyIteration:
         self.rewards = np.where(allowed, mdp.reward, -np.inf)
         self.max_distance = float(distances.max(initial=1))
         order = np.argsort(distances, kind="stable")
-        self.sweeper = PolicySweeper(
-            mdp.table, self.rewards.ravel(), mdp.termination.ravel(), gamma, order
-        )
+        self.sweeper = PolicySweeper(mdp.rows, self.rewards, mdp.termination, gamma, order, False)
 
-    def run(self, actions: IndexArray, tolerance: float) -> PolicyIterate:
+    def run(self, pairs: Pairs, tolerance: float) -> PolicyIterate:
         """Try sweeps alone, to the relative residual `tolerance`, and otherwise `run_exactly`."""
-        if self.gamma < 1 or self.rewards.max() < 0:
-            improved = actions.copy()
-            with np.errstate(all="ignore"):
-                values = iterate_values(
-                    self.mdp,
-                    self.sweeper,
-                    self.rewards,
-                    self.max_distance,
-                    improved,
-                    self.gamma,
-                    tolerance,
-                )
-            if values is not None:
-                return self._build_iterate(improved, values)
-            if self.gamma < 1:  # at gamma 1, `improved` may not terminate
-                actions = improved
-        return self.run_exactly(actions)
+        min_cost = -float(self.rewards.max())
+        if self.gamma == 1 and min_cost <= 0:  # the Bellman equation may have several solutions
+            return self.run_exactly(pairs)
+        state_count, improved = len(pairs), pairs.copy()
+        # The sweeps may cost about as much as exact evaluation, which grows with the graph's width.
+        width = min(math.isqrt(state_count), int(4 * state_count / self.max_distance))
+        round_count = width + _EVALUATION_OVERHEAD // (len(self.mdp.next_state) + _ROUND_OVERHEAD)
+        values, margins = np.zeros((2, state_count))
+        # Sweeps from a lower bound keep the policy directed at termination.
+        if self.gamma < 1:
+            values += self.rewards[pairs].min(initial=0) / (1 - self.gamma)
+        else:
+            self.sweeper.improve_policy(improved, values, margins + np.inf, tolerance)
+            for _ in range(round_count // 2):
+                if self.sweeper.evaluate_policy(values, True) < min_cost / 2:
+                    break
+        for _ in range(round_count):
+            if self.sweeper.improve_policy(improved, values, margins, tolerance):
+                is_discounted = (1 - self.gamma) * _MAX_SWEPT_HORIZON >= 1
+                is_short = min_cost > 0 and -values.min() <= _MAX_SWEPT_HORIZON * min_cost
+                if is_discounted or is_short:
+                    return self._build_iterate(improved, values)
+                break
+            self.sweeper.evaluate_policy(values, True)
+        return self.run_exactly(improved if self.gamma < 1 else pairs)  # `improved` may not end
 
-    def run_exactly(self, actions: IndexArray) -> PolicyIterate:
-        """Alternate exact evaluation and improvement, from `actions`, until no value rises."""
-        iterate, _ = self._evaluate_policy(actions)
+    def run_exactly(self, pairs: Pairs) -> PolicyIterate:
+        """Alternate exact evaluation and improvement, from `pairs`, until no value rises."""
+        iterate, _ = self._evaluate_policy(pairs)
         best_values = iterate.values
         # On a grid, this many rounds of sweeps cost about as much as one exact evaluation.
-        round_count = 4 + math.isqrt(len(actions)) // 8
+        round_count = 4 + math.isqrt(len(pairs)) // 8
         iteration, next_trial, target_changes = 0, 1, True
         while True:
             iteration += 1
             greedy = self._improve_policy(iterate, 1)
-            changed = greedy.actions != iterate.actions
+            changed = greedy.pairs != iterate.pairs
             is_trial = iteration == next_trial and changed.any()
             targets = changed if target_changes else greedy.values == greedy.values.max()
             trial = self._try_shortest_path_policy(greedy, targets) if is_trial else greedy
-            actions = self._improve_policy(trial, round_count).actions
+            pairs = self._improve_policy(trial, round_count).pairs
             if is_trial:
-                # A trial costs an evaluation. If the sweeps changed more actions, back off, and
+                # A trial costs an evaluation. If the sweeps changed more pairs, back off, and
                 # switch between targeting the improved states and the most valuable ones.
-                helped = (trial.actions != greedy.actions).sum() > (actions != trial.actions).sum()
+                helped = (trial.pairs != greedy.pairs).sum() > (pairs != trial.pairs).sum()
                 next_trial = iteration + 1 if helped else 2 * iteration + 1
                 target_changes ^= not helped
             if self.gamma == 1:
-                actions = self._remove_loops(actions, iterate)
-            if (actions == iterate.actions).all():
+                pairs = self._remove_loops(pairs, iterate)
+            if (pairs == iterate.pairs).all():
                 return iterate
-            iterate, errors = self._evaluate_policy(actions)
-            # Rounding errors could otherwise alternate between tied actions for ever.
+            iterate, errors = self._evaluate_policy(pairs)
+            # Rounding errors could otherwise alternate between tied pairs for ever.
             if not (iterate.values > best_values + iterate.margins + 4 * errors).any():
                 return iterate
             best_values = np.maximum(best_values, iterate.values)
 
     def _build_iterate(
-        self, actions: IndexArray, values: FloatArray, noise: FloatArray | float = 0.0
+        self, pairs: Pairs, values: FloatArray, noise: FloatArray | float = 0.0
     ) -> PolicyIterate:
-        pairs = self.mdp.states, actions
-        next_magnitudes = self.mdp.compute_expectations(np.abs(values))[pairs]
-        magnitudes = np.abs(self.mdp.reward[pairs]) + self.gamma * next_magnitudes
-        margins = TIE_TOLERANCE * np.where(actions == STOP, 0.0, magnitudes)
-        return PolicyIterate(actions, values, margins + noise + np.finfo(np.float64).tiny)
+        next_magnitudes = self.mdp.compute_continuations(np.abs(values), self.gamma)
+        magnitudes = np.abs(self.mdp.reward[pairs]) + next_magnitudes[pairs]
+        margins = TIE_TOLERANCE * np.where(pairs == NO_PAIR, 0.0, magnitudes)
+        return PolicyIterate(pairs, values, margins + noise + np.finfo(np.float64).tiny)
 
     def _evaluate_policy(
-        self, actions: IndexArray, stop_values: FloatArray | float = 0.0
+        self, pairs: Pairs, stop_values: FloatArray | float = 0.0
     ) -> tuple[PolicyIterate, FloatArray]:
-        process = self.mdp.build_process(actions, stop_values).apply_discount(self.gamma)
-        values, errors = process.solve_values()
+        process = self.mdp.apply_policy(self.mdp.mark_pairs(pairs))
+        process = replace(process, reward=np.where(pairs == NO_PAIR, stop_values, process.reward))
+        values, errors = evaluate_policy(process, Discounted(self.gamma))
         if not np.isfinite(values).all():
             raise OverflowError
-        # Neighbouring states share large errors, which therefore cancel when actions are compared.
+        # Neighbouring states share large errors, which therefore cancel when pairs are compared.
         noise = np.minimum(errors, MAX_RELATIVE_RESIDUAL * np.abs(values).max())
-        return self._build_iterate(actions, values, noise), errors
+        return self._build_iterate(pairs, values, noise), errors
 
     def _improve_policy(self, iterate: PolicyIterate, round_count: int) -> PolicyIterate:
-        """Run up to `round_count` rounds of sweeps, for as long as an action changes."""
-        actions, values = iterate.actions.copy(), iterate.values.copy()
+        """Run up to `round_count` rounds of sweeps, for as long as a pair changes."""
+        pairs, values = iterate.pairs.copy(), iterate.values.copy()
         for round_index in range(round_count):
-            previous = actions.copy()
-            self.sweeper.evaluate_policy(values, EVALUATION_SWEEPS if round_index else 0)
-            self.sweeper.improve_policy(actions, values, iterate.margins, TIE_TOLERANCE)
-            if (actions == previous).all():
+            previous = pairs.copy()
+            if round_index:
+                self.sweeper.evaluate_policy(values, False)
+            self.sweeper.improve_policy(pairs, values, iterate.margins, TIE_TOLERANCE)
+            if (pairs == previous).all():
                 break
-        return PolicyIterate(actions, values, iterate.margins)
+        return PolicyIterate(pairs, values, iterate.margins)
 
     def _try_shortest_path_policy(
         self, iterate: PolicyIterate, targets: BoolArray
@@ -189,28 +204,29 @@ class PolicyIteration:
 
         Sweeps alone can need one iteration per state to carry an improvement along a chain.
         """
-        actions, _ = self.mdp.find_shortest_paths(self.allowed, targets)
+        pairs, _ = find_shortest_paths(self.mdp, self.allowed, targets)
         try:
-            trial, errors = self._evaluate_policy(actions, iterate.values)
+            trial, errors = self._evaluate_policy(pairs, iterate.values)
         except OverflowError:
             return iterate
-        better = (actions != STOP) & (trial.values > iterate.values + iterate.margins + errors)
+        better = (pairs != NO_PAIR) & (trial.values > iterate.values + iterate.margins + errors)
         values = np.where(better, trial.values, iterate.values)
-        return PolicyIterate(np.where(better, actions, iterate.actions), values, iterate.margins)
+        return PolicyIterate(np.where(better, pairs, iterate.pairs), values, iterate.margins)
 
-    def _remove_loops(self, actions: IndexArray, iterate: PolicyIterate) -> IndexArray:
+    def _remove_loops(self, pairs: Pairs, iterate: PolicyIterate) -> Pairs:
         """Revert changes that close a loop through rounding error. Raise if a loop is unbounded."""
         while True:
-            process = self.mdp.build_process(actions)
-            classes = process.find_recurrent_classes()
+            process = self.mdp.apply_policy(self.mdp.mark_pairs(pairs))
+            classes = find_recurrent_classes(*process.list_edges(), process.termination > 0)
             recurrent = classes >= 0
             if not recurrent.any():
-                return actions
-            advantages = process.reward + process.matrix @ iterate.values - iterate.values
+                return pairs
+            continuations = process.compute_continuations(iterate.values, 1)
+            advantages = process.reward + continuations - iterate.values
             significant = advantages > iterate.margins * (MAX_RELATIVE_ERROR / TIE_TOLERANCE)
             has_advantage = np.isin(classes, classes[recurrent & significant])
             has_cost = np.isin(classes, classes[process.reward < 0])
             state = find_first(recurrent & (process.reward > 0) & (has_advantage | ~has_cost))
             if state is not None:
                 raise UnboundedReturnError(state)
-            actions = np.where(recurrent, iterate.actions, actions)
+            pairs = np.where(recurrent, iterate.pairs, pairs)

@@ -1,4 +1,4 @@
-"""A finite MDP in compressed rows, and the properties that follow from its graph alone."""
+"""A finite MDP in compressed rows: the form that tables, transition counts and logs convert to."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,156 +8,158 @@ import numpy as np
 from numpy.typing import NDArray
 lazy from scipy import sparse
 
-from mcx._core.planning import OutcomeTable
-from mcx.common.graph import expand_offsets, find_reachable, propagate_levels
+from mcx._core.planning import SparseRows
+from mcx.common.graph import compute_offsets, expand_offsets
 from mcx.common.types import BoolArray, FloatArray, IndexArray
-from mcx.mdp.finite_mdp import FiniteMDP
-lazy from mcx.mdp.markov_reward_process import MarkovRewardProcess
+from mcx.mdp.finite_mdp import TERMINATED, FiniteMDP
 
-STOP = -1  # an action index: the episode ends in this state
+type Pairs = NDArray[np.int64]  # a deterministic policy: a pair or NO_PAIR for each state
+
+NO_PAIR = -1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseMDP:
-    """The arrays that the solvers read. Pair state * action_count + action is one row."""
+    """States, each with any number of pairs, each with any number of outcomes.
 
-    offsets: NDArray[np.int64]  # [pair + 1]
-    next_state: NDArray[np.int32]  # [outcome]; negative if the outcome terminates
+    A pair whose reward is -inf is unavailable. A state with no available pair is *unknown*, and has
+    the lowest value of the other states. An MDP with one pair for each state is a *process*.
+    """
+
+    state_offsets: NDArray[np.int64]  # [state + 1]: the index of each state's first pair
+    offsets: NDArray[np.int64]  # [pair + 1]: the index of each pair's first outcome
+    next_state: NDArray[np.int32]  # [outcome]: a state, or TERMINATED
     probability: FloatArray  # [outcome]
-    reward: FloatArray  # [state, action]: the expected reward
-    termination: FloatArray  # [state, action]: the probability of terminating
+    reward: FloatArray  # [pair]: the expected reward
+    termination: FloatArray  # [pair]: stored, because 1 - sum(row) would lose a small probability
+    start: FloatArray  # [state]
+
+    def __post_init__(self) -> None:
+        for array in vars(self).values():
+            array.flags.writeable = False
 
     @classmethod
     def from_model(cls, model: FiniteMDP) -> Self:
-        """Wrap the outcome arrays of `model`, without copying them."""
-        rows, action_count = (
-            (model.offsets, model.next_state, model.probability),
-            len(model.actions),
+        """Share the outcomes of `model`. Its pairs are numbered state * action_count + action."""
+        state_offsets = np.arange(0, len(model.offsets), len(model.actions), dtype=np.int64)
+        arrays = state_offsets, model.offsets, model.next_state, model.probability
+        reward, magnitude, termination = SparseRows(*arrays).summarize_pairs(model.reward)
+        reward = _round_cancelled_sums(reward, magnitude)
+        reward[~model.legal.take(model.observation_of, axis=0).ravel()] = -np.inf
+        return cls(*arrays, reward, termination, model.start)
+
+    @classmethod
+    def from_matrix(cls, matrix: sparse.csr_array, reward: FloatArray) -> Self:
+        """Return the process with the probabilities `matrix[state, next state]`, and no start."""
+        return cls(
+            np.arange(len(reward) + 1, dtype=np.int64),
+            matrix.indptr.astype(np.int64),
+            matrix.indices.astype(np.int32, copy=False),
+            matrix.data,
+            reward,
+            1 - matrix @ np.ones(len(reward)),
+            np.zeros(len(reward)),
         )
-        sums = OutcomeTable(*rows, action_count).summarize_pairs(model.reward)
-        reward, magnitude, termination = sums.reshape(3, -1, action_count)
-        return cls(*rows, _round_cancelled_sums(reward, magnitude), termination)
 
     @cached_property
-    def table(self) -> OutcomeTable:
+    def rows(self) -> SparseRows:
         """The compiled view of the outcomes."""
-        return OutcomeTable(self.offsets, self.next_state, self.probability, self.reward.shape[1])
+        return SparseRows(self.state_offsets, self.offsets, self.next_state, self.probability)
 
     @cached_property
-    def states(self) -> NDArray[np.int64]:
-        """The state indices."""
-        return np.arange(len(self.reward), dtype=np.int64)
+    def pair_state(self) -> NDArray[np.int64]:
+        """The state of each pair."""
+        return expand_offsets(self.state_offsets)
 
-    def compute_expectations(self, values: FloatArray) -> FloatArray:
-        """Return E[values[next_state]] as [state, action], where termination has value 0."""
-        return self.table.compute_expectations(values).reshape(self.reward.shape)
+    @property
+    def state_count(self) -> int:
+        return len(self.start)
 
-    def build_process(
-        self, actions: IndexArray, stop_values: FloatArray | float = 0.0
-    ) -> MarkovRewardProcess:
-        """Build the process of one action for each state. STOP terminates with `stop_values`."""
-        pairs = self.states * self.reward.shape[1] + np.maximum(actions, 0)
-        process = MarkovRewardProcess(
-            self._matrix[pairs], self.termination.take(pairs), self.reward.take(pairs)
-        )
-        return process.stop_at(actions == STOP, stop_values)
+    @property
+    def sweep_backup_count(self) -> int:
+        """The cost of one sweep, in backups: the pairs and outcomes that it reads."""
+        return len(self.reward) + len(self.next_state)
 
-    def build_mixed_process(self, probabilities: FloatArray) -> MarkovRewardProcess:
-        """Build the process of a policy with `probabilities[state, action]`."""
-        pairs = np.flatnonzero(probabilities)
-        mixing = sparse.csr_array(
-            (probabilities.take(pairs), (pairs // self.reward.shape[1], pairs)),
-            shape=self._matrix.shape[::-1],
-        )
-        rewards = probabilities * self.reward
-        return MarkovRewardProcess(
-            mixing @ self._matrix,
-            (probabilities * self.termination).sum(axis=1),
-            _round_cancelled_sums(rewards.sum(axis=1), np.abs(rewards).sum(axis=1)),
-        )
+    def count_by_state(self, pair_mask: BoolArray) -> NDArray[np.int64]:
+        """Return the number of each state's pairs that are in `pair_mask`."""
+        return np.bincount(self.pair_state[pair_mask], minlength=self.state_count)
 
-    def find_reachable_states(self, allowed: BoolArray, roots: BoolArray) -> BoolArray:
-        """Return the mask of the states that the `allowed` pairs reach from `roots`."""
-        sources = self._expand_pairs(allowed, self.states[:, None])
-        return find_reachable(sources, self.next_state, roots)
+    def expand_to_outcomes[Item: np.generic](self, pair_values: NDArray[Item]) -> NDArray[Item]:
+        """Return the value of each outcome's pair."""
+        return pair_values.repeat(np.diff(self.offsets))
 
-    def find_closed_pairs(self, allowed: BoolArray) -> BoolArray:
-        """Return the largest subset of `allowed` that never leads to a state with no pair in it."""
-        pair_counts = np.count_nonzero(allowed, axis=1)
-        if pair_counts.all() or not pair_counts.any():
-            return allowed
-        # The nodes are the states, then the pairs. A pair is removed with any of its next states,
-        # and a state with the last of its pairs.
-        nodes = len(allowed) + np.arange(allowed.size).reshape(allowed.shape)
-        levels = propagate_levels(
-            np.concatenate([self.next_state, nodes[allowed]], dtype=np.int32),
-            np.concatenate([self._expand_pairs(allowed, nodes), self.states.repeat(pair_counts)]),
-            np.concatenate([pair_counts, np.ones(allowed.size, np.int64)]),
-        )
-        return allowed & (levels[nodes] < 0)
+    def mark_pairs(self, pairs: Pairs) -> BoolArray:
+        """Return the mask of the pairs of a deterministic policy."""
+        mask = np.zeros(len(self.reward), np.bool_)
+        mask[pairs[pairs != NO_PAIR]] = True
+        return mask
 
-    def find_shortest_paths(
-        self, allowed: BoolArray, targets: BoolArray | None = None
-    ) -> tuple[IndexArray, FloatArray]:
-        """Return an action that can bring each state closer to `targets`, and each distance.
+    def list_edges(self) -> tuple[IndexArray, IndexArray]:
+        """Return the state and the next state of each outcome."""
+        return self.expand_to_outcomes(self.pair_state), self.next_state
 
-        The default target is termination. The action is STOP at a target and where none can be
-        reached. Among several actions, it is the one with the least expected distance.
+    def list_outcomes(self, pairs: IndexArray) -> NDArray[np.int64]:
+        """Return the indices of the outcomes of `pairs`, concatenated."""
+        ends = self.offsets[pairs + 1]
+        lengths = ends - self.offsets[pairs]
+        shifts: NDArray[np.int64] = (ends - lengths.cumsum()).repeat(lengths)
+        return shifts + np.arange(len(shifts))
+
+    def compute_continuations(self, values: FloatArray, gamma: float) -> FloatArray:
+        """Return E[gamma * values[next_state]] for each pair: its value less its reward."""
+        return self.rows.compute_expectations(gamma * values)
+
+    def restrict_pairs(self, allowed: BoolArray) -> Self:
+        """Return the MDP in which only the `allowed` pairs remain available."""
+        return replace(self, reward=np.where(allowed, self.reward, -np.inf))
+
+    def apply_policy(self, policy: FloatArray | BoolArray) -> Self:
+        """Return the process in which each pair has the probability `policy[pair]`.
+
+        A state in which all of them are 0 terminates with reward 0.
         """
-        closer = allowed & (self.termination > 0) & (targets is None)
-        roots = closer.any(axis=1) if targets is None else targets
-        if not roots.any():
-            return np.full_like(self.states, STOP), np.zeros(len(roots))
-        sources = self._expand_pairs(allowed, self.states[:, None])
-        levels = propagate_levels(self.next_state, sources, ~roots)
-        unreachable = levels.max() + 1
-        levels[levels < 0] = unreachable
-        next_levels = self.table.compute_minima(levels).reshape(allowed.shape)
-        closer |= allowed & (next_levels < levels[:, None])
+        pairs = np.flatnonzero(policy)
+        states, weights = self.pair_state[pairs], policy[pairs]
+        lengths = self.offsets[pairs + 1] - self.offsets[pairs]
+        outcomes = self.list_outcomes(pairs)
+        first_pairs = compute_offsets(states, self.state_count)
 
-        distances = np.asarray(levels + 1, np.float64)
-        expected = self.compute_expectations(distances)
-        if targets is not None:
-            expected += self.termination * (unreachable + 1)
-        actions = np.where(closer, expected, np.inf).argmin(axis=1)
-        return np.where(closer[self.states, actions], actions, STOP), distances
+        def average_pairs(values: FloatArray) -> FloatArray:
+            return np.asarray(np.bincount(states, weights * values, self.state_count), np.float64)
 
-    def find_proper_policy(
-        self, allowed: BoolArray, stoppable: BoolArray | None = None
-    ) -> tuple[IndexArray, BoolArray, FloatArray]:
-        """Find actions that surely terminate or reach a `stoppable` state, wherever any can.
-
-        Returns the actions, the subset of `allowed` that preserves this property, and the distances
-        to the end. The `stoppable` states must have closed pairs among themselves.
-        """
-        mdp = self
-        if stoppable is not None and stoppable.any():
-            termination = np.where(stoppable[:, None], 1.0, self.termination)
-            mdp = replace(self, termination=termination)
-        while True:
-            actions, distances = mdp.find_shortest_paths(allowed)
-            trapped = actions == STOP
-            if not allowed[trapped].any():
-                break
-            allowed = self.find_closed_pairs(allowed & ~trapped[:, None])
-        if stoppable is not None:
-            actions[stoppable] = STOP
-        return actions, allowed, distances
-
-    @cached_property
-    def _matrix(self) -> sparse.csr_array:
-        """The transition probabilities [pair, next state]."""
-        kept = self.next_state >= 0
-        entries = (
-            self.probability[kept],
-            (expand_offsets(self.offsets)[kept], self.next_state[kept]),
+        rewards = self.reward[pairs]
+        return type(self)(
+            np.arange(self.state_count + 1, dtype=np.int64),
+            np.append(0, lengths.cumsum())[first_pairs],
+            self.next_state[outcomes],
+            self.probability[outcomes] * weights.repeat(lengths),
+            _round_cancelled_sums(average_pairs(rewards), average_pairs(np.abs(rewards))),
+            np.where(np.diff(first_pairs), average_pairs(self.termination[pairs]), 1.0),
+            self.start,
         )
-        return sparse.csr_array(entries, shape=(self.reward.size, len(self.reward)))
 
-    def _expand_pairs(self, allowed: BoolArray, labels: IndexArray) -> NDArray[np.int32]:
-        """Return `labels[state, action]` for each outcome, or -1 if its pair is not allowed."""
-        pair_labels = np.where(allowed, labels.astype(np.int32), np.int32(-1))
-        return pair_labels.repeat(np.diff(self.offsets))
+    def select_states(self, states: IndexArray) -> Self:
+        """Return a process on `states` alone. No outcome may start or end at any other state."""
+        indices = np.full(self.state_count + 1, TERMINATED, np.int32)
+        indices[states] = np.arange(len(states))
+        return type(self)(
+            self.state_offsets[: len(states) + 1],
+            np.append(self.offsets[states], self.offsets[-1]),
+            indices[self.next_state],
+            self.probability,
+            self.reward[states],
+            self.termination[states],
+            self.start[states],
+        )
+
+    def build_matrix(self, gamma: float = 1.0) -> sparse.csr_array:
+        """Return `gamma` times the transition probabilities [pair, next state]."""
+        entries = gamma * self.probability * (self.next_state != TERMINATED)
+        arrays = entries, np.maximum(self.next_state, 0), self.offsets.copy()
+        matrix = sparse.csr_array(arrays, shape=(len(self.reward), self.state_count))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
 
 
 def _round_cancelled_sums(sums: FloatArray, magnitudes: FloatArray) -> FloatArray:

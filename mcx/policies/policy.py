@@ -68,7 +68,6 @@ class Policy(ValueTable):
 
     _normalize_label = staticmethod(normalize_label)
     _objective: Objective | None = None  # for which the values were last planned from the counts
-    _planning_debt = 0.0  # the work of that plan that later calls of a learner have not paid for
 
     def __init__(self, actions: int | Iterable[Hashable] | None = None) -> None:
         if actions is not None:
@@ -235,7 +234,7 @@ class Policy(ValueTable):
         self, objective: Objective, max_backups: float = DEFAULT_MAX_BACKUPS
     ) -> float:
         """Plan the values from the transition counts, and return their discount."""
-        gamma, self._planning_debt = update_values(self, objective, max_backups)
+        gamma = update_values(self, objective, max_backups)
         self._objective = objective
         return gamma
 

@@ -4,6 +4,7 @@ from mcx.common.validation import check_count, check_gamma
 from mcx.envs.adapter import EnvAdapter, EnvLike, resolve_env
 from mcx.mdp.exact_values import compute_expected_return, compute_optimal_values
 from mcx.mdp.finite_mdp import FiniteMDP
+from mcx.mdp.objectives import Discounted, FiniteHorizon
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import StrategyLike, as_strategy
 from mcx.policies.tabulation import tabulate_strategy
@@ -33,7 +34,7 @@ def solve(env: EnvLike, gamma: float = 1.0) -> Policy:
     """
     gamma = check_gamma(gamma)
     model = _get_model(resolve_env(env))
-    values = compute_optimal_values(model, gamma)
+    values = compute_optimal_values(model, Discounted(gamma))
     return Policy.from_table(model.observations, model.actions, values, model.legal)
 
 
@@ -73,7 +74,8 @@ def exact_value(
         step_limit = min(max_steps, step_limit or max_steps)
     model = _get_model(adapter)
     probabilities = tabulate_strategy(as_strategy(strategy), model)
-    return compute_expected_return(model, probabilities, gamma, step_limit)
+    objective = Discounted(gamma) if step_limit is None else FiniteHorizon(step_limit, gamma)
+    return compute_expected_return(model, probabilities, objective)
 
 
 def _get_model(adapter: EnvAdapter) -> FiniteMDP:

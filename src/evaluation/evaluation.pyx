@@ -2,7 +2,6 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.math cimport INFINITY
 from libc.stdint cimport UINT32_MAX, int32_t, int64_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -15,7 +14,6 @@ from mcx._core.rng cimport *
 import numpy as np
 
 include "return_accumulator.pxi"
-include "return_moments.pxi"
 include "fixed_policy.pxi"
 include "paired_rollout.pxi"
 include "paired_simulator.pxi"

@@ -23,11 +23,20 @@ cdef double PLANNING_GROWTH = 0.05  # of the step count, between two plans
 cdef double SWEEP_TOLERANCE = 1e-4  # relative to the spread
 
 cdef double COVERAGE_TOLERANCE = 1e-3  # relative to the value
+cdef double ROUNDING_TOLERANCE = 1e-9  # relative to the value, in sweeps while there is no spread
+cdef double MIN_SPREAD = 1e-11  # relative to the highest value; a smaller one is rounding error
+cdef double CAP_RANGE = 0.01  # of the spread, over which the cap on optimism falls with the count
+cdef double SEGMENT_SHARE = 1.0 / 16  # of the run's steps, before the criterion may change
 
 cdef enum:
     EARLY_STEPS = 1 << 17  # the steps of a run that earn EARLY_BACKUPS_PER_STEP
     EARLY_BACKUPS_PER_STEP = 128  # a backup reads one pair or outcome in a sweep_criterion
     LATE_STEPS = 1 << 24
+    LATE_STEP_RATIO = 8  # beyond LATE_STEPS, this many steps pay as much as one
+    EMPIRICAL_BUDGET_RATIO = 4  # the remaining backups, to those that these sweeps may use
+    COVERAGE_BUDGET_RATIO = 3
+    MAX_STARTS_PER_STEP = 4  # of an episode that pays for a backup of the start distribution
+    MAX_PREFETCHED_ACTIONS = 16
     MAX_IDLE_COUNT = 4  # coverage episodes without a new pair, after which discovery has ended
     MIN_SEGMENT_STEPS = 64  # before the criterion may change within an episode
 
@@ -95,7 +104,7 @@ cdef class Explorer(Agent):
         if not is_new and rows == self.row_count and cells == self.cell_count:
             return 0
         self.counts = bind_counts(self.table)
-        for criterion in range(CRITERION_COUNT):
+        for criterion in range(<int>CRITERION_COUNT):
             self.state_values[criterion] = <double*>reserve(self, criterion, rows * sizeof(double))
             self.action_values[criterion] = <double*>reserve(
                 self, CRITERION_COUNT + criterion, cells * sizeof(double)
@@ -128,7 +137,8 @@ cdef class Explorer(Agent):
             self.criterion = COVERAGE
         elif self.coverage_share and (self.spread == 0 or is_discovering):
             self.criterion, self.coverage_steps = COVERAGE, share  # the excess is not repaid
-        self.next_switch_at = self.run_steps + max(<double>MIN_SEGMENT_STEPS, self.run_steps / 16)
+        cdef double segment_steps = max(<double>MIN_SEGMENT_STEPS, SEGMENT_SHARE * self.run_steps)
+        self.next_switch_at = self.run_steps + segment_steps
 
     cdef void record_mask(self, ActionRow actions) noexcept nogil:
         """Flag the legal actions, and note whether they differ from those of an earlier visit."""
@@ -155,7 +165,7 @@ cdef class Explorer(Agent):
             self.choose_criterion()
         cdef double* values = self.action_values[<int>self.criterion]
         cell = map_index(actions.cell_of, actions.first_pair)
-        for offset in range(0, min(actions.action_count, 16), 2):  # overlap the cache misses
+        for offset in range(0, min(actions.action_count, <Py_ssize_t>MAX_PREFETCHED_ACTIONS), 2):
             prefetch(&self.counts.pairs[cell + offset])
         for _attempt in range(actions.action_count + 1):
             best = select_best_action(actions, values, refreshed, stream)
@@ -193,7 +203,7 @@ cdef class Explorer(Agent):
     cdef int end_episode(self, bint truncated) except -1 nogil:
         self.counts.end_episode(self.episode_length, truncated)
         self.markov_test.end_episode()
-        if self.counts.pairs[START_PAIR].length <= 4 * self.episode_length:
+        if self.counts.pairs[START_PAIR].length <= MAX_STARTS_PER_STEP * self.episode_length:
             update_restart_value(self)
         return 0
 
@@ -221,13 +231,13 @@ cdef class Explorer(Agent):
         cdef bint had_spread = self.spread > 0
         if not had_spread:
             reset_empirical_values(self)
-        run_sweeps(self, EMPIRICAL, self.remaining_backup_count / 4)
+        run_sweeps(self, EMPIRICAL, self.remaining_backup_count / EMPIRICAL_BUDGET_RATIO)
         update_value_range(self)
         self.remaining_backup_count -= self.cell_count + self.counts.outcome_count
         cdef Py_ssize_t row
         for row in range(0 if had_spread else self.row_count):
             self.state_values[<int>OPTIMISTIC][row] = self.upper_value
-        run_sweeps(self, COVERAGE, self.remaining_backup_count / 3)
+        run_sweeps(self, COVERAGE, self.remaining_backup_count / COVERAGE_BUDGET_RATIO)
         run_sweeps(self, OPTIMISTIC, self.remaining_backup_count)
         self.markov_test.run_if_due(
             self.cell_count, self.state_values[<int>EMPIRICAL], self.gamma, self.spread
@@ -242,7 +252,7 @@ cdef void* reserve(Explorer explorer, Py_ssize_t buffer_index, Py_ssize_t size) 
 cdef inline double compute_backup_budget(Explorer explorer, double step_count) noexcept nogil:
     """Return the backups that the first `step_count` steps pay for. Later steps pay less."""
     cdef double early_backups = EARLY_BACKUPS_PER_STEP * min(step_count, <double>EARLY_STEPS)
-    cdef double paying_steps = min(step_count, LATE_STEPS + step_count / 8)
+    cdef double paying_steps = min(step_count, LATE_STEPS + step_count / LATE_STEP_RATIO)
     return early_backups + explorer.backups_per_step * paying_steps
 
 
@@ -257,41 +267,32 @@ cdef inline double back_up(
     Explorer explorer, Criterion criterion, Py_ssize_t cell, Py_ssize_t row
 ) noexcept nogil:
     """Return the value of taking the action until the state changes."""
-    cdef OutcomeList outcomes = explorer.counts.get_outcomes(cell)
     cdef const double* values = explorer.state_values[<int>criterion]
-    cdef double count = outcomes.total_weight
+    cdef double reward_sum, count = explorer.counts.pairs[cell].count
     cdef const Outcome* ending
+    cdef Backup backup
     if count == 0:
         return get_default_value(explorer, criterion)
     if criterion == COVERAGE:
-        outcomes.rewards, outcomes.reward_sum = NULL, count / (count + 1)
+        reward_sum = count / (count + 1)
         ending = find_outcome(explorer.counts.outcomes, &explorer.counts.pairs[cell], TERMINATED)
         if ending:
-            outcomes.reward_sum += ending.count * COVERAGE_GAMMA * explorer.restart_value
-        return solve_self_loop(compute_backup(&outcomes, values, COVERAGE_GAMMA, row))
-    cdef Backup backup = compute_backup(&outcomes, values, explorer.gamma, row)
+            reward_sum += ending.count * COVERAGE_GAMMA * explorer.restart_value
+        backup = compute_backup(explorer.counts, cell, values, COVERAGE_GAMMA, row, &reward_sum)
+        return solve_self_loop(backup)
+    backup = compute_backup(explorer.counts, cell, values, explorer.gamma, row, NULL)
     if criterion == EMPIRICAL:
         return solve_self_loop(backup)
     cdef double mean = backup.mean + backup.self_discount * values[row]
-    cdef double variance = compute_variance(explorer, &outcomes, cell, values, mean)
+    cdef double variance = compute_variance(explorer.counts, cell, values, explorer.gamma, mean)
     cdef double weight = PSEUDO_COUNT / (count + PSEUDO_COUNT)
     backup.mean += weight * (explorer.upper_value - backup.mean)
     if variance > 0:
         backup.mean += sqrt(variance / count * explorer.bonus_scale)
     backup.self_discount *= 1 - weight
     # The cap decreases with the count, so the least sampled of the capped pairs is preferred.
-    cdef double cap = explorer.upper_value - 0.01 * explorer.spread * (1 - weight)
+    cdef double cap = explorer.upper_value - CAP_RANGE * explorer.spread * (1 - weight)
     return min(cap, solve_self_loop(backup))
-
-
-cdef inline double compute_variance(
-    Explorer explorer, const OutcomeList* outcomes, Py_ssize_t cell, const double* values,
-    double mean,
-) noexcept nogil:
-    cdef double variance = explorer.counts.compute_reward_variance(cell)
-    if outcomes.length > 1:
-        variance += compute_backup_variance(outcomes, values, explorer.gamma, mean)
-    return variance
 
 
 cdef inline bint sweep_criterion(
@@ -320,7 +321,7 @@ cdef inline bint sweep_criterion(
         if criterion == COVERAGE:
             tolerance = COVERAGE_TOLERANCE * value
         elif explorer.spread == 0:
-            tolerance = 1e-9 * fabs(value)
+            tolerance = ROUNDING_TOLERANCE * fabs(value)
         converged &= fabs(value - values[row]) <= tolerance
         values[row] = value
     if criterion == EMPIRICAL:
@@ -332,10 +333,9 @@ cdef inline bint sweep_criterion(
 
 cdef inline void update_restart_value(Explorer explorer) noexcept nogil:
     """For coverage, termination is a transition to the start of the next episode."""
-    cdef OutcomeList starts = explorer.counts.get_outcomes(START_PAIR)
-    if starts.length:
+    if explorer.counts.pairs[START_PAIR].length:
         explorer.restart_value = compute_backup(
-            &starts, explorer.state_values[<int>COVERAGE], 1, NO_STATE
+            explorer.counts, START_PAIR, explorer.state_values[<int>COVERAGE], 1, NO_STATE, NULL
         ).mean
 
 
@@ -356,9 +356,9 @@ cdef void reset_empirical_values(Explorer explorer) noexcept nogil:
     cdef Py_ssize_t row, cell = 0
     while explorer.counts.pairs[cell].count == 0:
         cell += 1
-    cdef OutcomeList outcomes = explorer.counts.get_outcomes(cell)
-    explorer.lowest_value = outcomes.rewards[0]
-    if outcomes.next_states[0] != TERMINATED:
+    cdef const Outcome* outcome = &explorer.counts.outcomes[explorer.counts.pairs[cell].first]
+    explorer.lowest_value = outcome.reward
+    if outcome.next_state != TERMINATED:
         explorer.lowest_value /= 1 - explorer.gamma
     for row in range(explorer.row_count):
         explorer.state_values[<int>EMPIRICAL][row] = explorer.lowest_value
@@ -367,14 +367,12 @@ cdef void reset_empirical_values(Explorer explorer) noexcept nogil:
 cdef void update_value_range(Explorer explorer) noexcept nogil:
     """Set `spread` and `upper_value` from the action values, one standard deviation out."""
     cdef const double* values = explorer.state_values[<int>EMPIRICAL]
-    cdef double mean, deviation, low = INFINITY, high = -INFINITY
-    cdef OutcomeList outcomes
+    cdef double mean, deviation, gamma = explorer.gamma, low = INFINITY, high = -INFINITY
     cdef Py_ssize_t cell
     for cell in range(explorer.cell_count):
-        outcomes = explorer.counts.get_outcomes(cell)
-        if outcomes.length:
-            mean = compute_backup(&outcomes, values, explorer.gamma, NO_STATE).mean
-            deviation = sqrt(compute_variance(explorer, &outcomes, cell, values, mean))
+        if explorer.counts.pairs[cell].length:
+            mean = compute_backup(explorer.counts, cell, values, gamma, NO_STATE, NULL).mean
+            deviation = sqrt(compute_variance(explorer.counts, cell, values, gamma, mean))
             low, high = min(low, mean - deviation), max(high, mean + deviation)
-    explorer.spread = high - low if high - low > 1e-11 * fabs(high) else 0
+    explorer.spread = high - low if high - low > MIN_SPREAD * fabs(high) else 0
     explorer.upper_value = high + UPPER_MARGIN * (explorer.spread or fabs(high) or 1)

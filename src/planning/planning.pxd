@@ -7,7 +7,6 @@ from mcx._core.episodes cimport *
 from mcx._core.rng cimport *
 from mcx._core.values cimport *
 
-include "bellman.pxd"
 include "markov_test.pxd"
 include "transition_counts.pxd"
 include "agent.pxd"

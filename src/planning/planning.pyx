@@ -3,8 +3,8 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan, log, nextafter, pow, sqrt
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint64_t, uint8_t
+from libc.math cimport INFINITY, fabs, isfinite, log, pow, sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t, uint8_t
 from libc.string cimport memset
 
 from mcx._core.common cimport *
@@ -14,10 +14,13 @@ from mcx._core.values cimport *
 
 import numpy as np
 
-include "outcome_table.pxi"
-include "transition_counts.pxi"
+from mcx._core.episodes import copy_indices
+
+include "sparse_rows.pxi"
 include "policy_sweeper.pxi"
-include "empirical_model.pxi"
+include "transition_counts.pxi"
+include "model_transfer.pxi"
 include "markov_test.pxi"
 include "agent.pxi"
+include "bellman.pxi"
 include "explorer.pxi"

@@ -55,22 +55,6 @@ cdef class TransitionCounts:
     cdef inline void end_episode(self, Py_ssize_t length, bint truncated) noexcept nogil:
         self.max_lengths[truncated] = max(self.max_lengths[truncated], length)
 
-    cdef inline OutcomeList get_outcomes(self, Py_ssize_t cell) noexcept nogil:
-        cdef const PairRecord* pair = &self.pairs[cell]
-        cdef const Outcome* first = &self.outcomes[pair.first]
-        return OutcomeList(
-            &first.next_state, &first.count, &first.reward, pair.length, sizeof(Outcome), 0,
-            pair.count,
-        )
-
-    cdef inline double compute_reward_variance(self, Py_ssize_t cell) noexcept nogil:
-        """Return the variance of the pair's reward given its next state."""
-        cdef double total = 0
-        cdef Py_ssize_t index, first = self.pairs[cell].first
-        for index in range(first, first + self.pairs[cell].length):
-            total += self.outcomes[index].squared_error
-        return total / self.pairs[cell].count
-
 
 cdef inline int32_t* find_slot(Outcome* first, int bits, int32_t next_state) noexcept nogil:
     """Return the slot of `next_state` in a list's hash index, or the empty slot for it."""

@@ -106,30 +106,34 @@ cdef TransitionCounts bind_counts(ValueTable table):
     return counts
 
 
+cdef tuple copy_counts(TransitionCounts counts, const int32_t[::1] cells):
+    """Return `(transitions, pair_flags, max_lengths)`, where pair k is `cells[k]`."""
+    cdef Transition[::1] transitions = np.empty(counts.outcome_count, TRANSITION_DTYPE)
+    cdef uint8_t[::1] flags = np.empty(len(cells), np.uint8)
+    cdef const PairRecord* record = &counts.pairs[START_PAIR]
+    cdef const Outcome* outcome
+    cdef Py_ssize_t pair, offset, index = 0
+    for pair in range(START_PAIR, len(cells)):
+        if pair != START_PAIR:
+            record = &counts.pairs[cells[pair]]
+            flags[pair] = record.flags
+        for offset in range(record.length):
+            outcome = &counts.outcomes[record.first + offset]
+            transitions[index] = Transition(
+                outcome.count, outcome.reward, outcome.squared_error, pair, outcome.next_state
+            )
+            index += 1
+    return transitions.base, flags.base, counts.max_lengths
+
+
 def export_table(ValueTable table not None):
     """Return `table._export()`, and `(transitions, pair_flags, max_lengths)` or None."""
-    cdef TransitionCounts counts
-    cdef Transition[::1] transitions
-    cdef uint8_t[::1] flags
-    cdef const Outcome* outcome
-    cdef Py_ssize_t cell, offset, index = 0
     table.lock.enter(False)
     try:
         if table.transitions is None:
             return table._export(), None
-        counts = bind_counts(table)
-        transitions = np.empty(counts.outcome_count, TRANSITION_DTYPE)
-        flags = np.empty(table.pairs.count, np.uint8)
-        for cell in range(START_PAIR, table.pairs.count):
-            if cell != START_PAIR:
-                flags[cell] = counts.pairs[cell].flags
-            for offset in range(counts.pairs[cell].length):
-                outcome = &counts.outcomes[counts.pairs[cell].first + offset]
-                transitions[index] = Transition(
-                    outcome.count, outcome.reward, outcome.squared_error, cell, outcome.next_state
-                )
-                index += 1
-        return table._export(), (transitions.base, flags.base, counts.max_lengths)
+        cells = np.arange(table.pairs.count, dtype=np.int32)
+        return table._export(), copy_counts(bind_counts(table), cells)
     finally:
         table.lock.leave()
 

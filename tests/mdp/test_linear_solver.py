@@ -14,11 +14,12 @@ def test_solution_matches_dense_solve(state_count, tolerance):
     matrix = (rng.random((state_count, state_count)) < 8 / state_count) + np.eye(state_count)
     matrix *= 0.999 / matrix.sum(axis=1, keepdims=True)
     reward = rng.normal(size=state_count)
-    solution = solve_linear_system(sparse.csr_array(matrix), reward, tolerance=tolerance)
-    assert solution.converged
-    assert solution.values == pytest.approx(np.linalg.solve(np.eye(state_count) - matrix, reward))
+    termination = np.full(state_count, 0.001)
+    values, errors = solve_linear_system(sparse.csr_array(matrix), reward, termination, tolerance)
+    assert errors.max() < 1e-6
+    assert values == pytest.approx(np.linalg.solve(np.eye(state_count) - matrix, reward))
 
 
-def test_overflow_is_not_converged():
+def test_overflow_gives_infinite_values():
     matrix, termination = sparse.eye_array(1), np.array([1e-300])
-    assert not solve_linear_system(matrix, np.array([1e100]), termination=termination).converged
+    assert solve_linear_system(matrix, np.array([1e100]), termination).values == [np.inf]

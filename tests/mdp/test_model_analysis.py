@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 from mcx.envs import FixedLength, TabularEnv
 from mcx.envs.adapter import resolve_env
 from mcx.mdp import model_analysis
-from mcx.mdp.model_analysis import can_terminate, compute_return_range, has_zero_reward_loop
+from mcx.mdp.model_analysis import (
+    can_terminate,
+    compute_mean_square,
+    compute_return_range,
+    has_zero_reward_loop,
+)
+from mcx.mdp.objectives import FiniteHorizon
 
 OUTCOMES = st.tuples(st.integers(0, 2), st.sampled_from([-2, -1, 1, 3]), st.booleans())
 PAIRS = st.lists(OUTCOMES, min_size=1, max_size=2).map(
@@ -41,6 +47,32 @@ def test_return_range_matches_enumeration(table, gamma, max_steps):
         patch.setattr(model_analysis, "_MAX_RANGE_STEPS", 2)
         low, high = compute_return_range(TabularEnv(table, 0).model, gamma, max_steps)
     assert low - 1e-12 <= min(returns) <= max(returns) <= high + 1e-12
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(TABLES, st.sampled_from([0.0, 0.5, 1.0]), st.integers(1, 4))
+def test_mean_square_matches_enumeration(table, gamma, max_steps):
+    def list_episodes(state, step_count):
+        for outcomes in table[state]:
+            for probability, next_state, reward, terminated in outcomes:
+                is_last = terminated or step_count == 1
+                for weight, later in (
+                    [(1, 0)] if is_last else list_episodes(next_state, step_count - 1)
+                ):
+                    yield weight * probability / len(table[state]), reward + gamma * later
+
+    expected = sum(weight * (value - 1.5) ** 2 for weight, value in list_episodes(0, max_steps))
+    model = TabularEnv(table, 0).model
+    uniform = model.legal / model.legal.sum(axis=1, keepdims=True)
+    result = compute_mean_square(model, uniform, FiniteHorizon(max_steps, gamma), 1.5, 10**6)
+    assert result == pytest.approx(expected)
+
+
+def test_mean_square_matches_the_geometric_distribution():
+    model = TabularEnv({0: {0: [(0.75, 0, 1, False), (0.25, 0, 1, True)]}}, [1.0]).model
+    arguments = model, np.ones((1, 1)), FiniteHorizon(10_000), 3
+    assert compute_mean_square(*arguments, 10**4) == pytest.approx(13)
+    assert compute_mean_square(*arguments, 10) == np.inf
 
 
 def test_return_range_of_known_tables():

@@ -12,9 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import mcx
-from mcx._core.engine import ActionSampler
-from mcx._core.envs import CompiledMDP
-from mcx._core.evaluation import ReturnAccumulator, compute_mean_square
+from mcx._core.evaluation import ReturnAccumulator
 from mcx.runners.return_summary import ReturnSummary
 
 ROLL, STOP = 0, 1
@@ -164,14 +162,6 @@ def test_blackjack_interval_is_close_to_students():
     returns = mcx.play(mcx.envs.Blackjack(), mcx.Uniform(), episodes=1000, seed=0).returns()
     assert estimate.value == pytest.approx(returns.mean())
     assert 1 <= get_width(estimate) / (2 * stats.t.ppf(0.975, 999) * stats.sem(returns)) < 1.01
-
-
-def test_mean_square_matches_the_geometric_distribution():
-    env = mcx.envs.TabularEnv({0: {0: [(0.75, 0, 1, False), (0.25, 0, 1, True)]}}, [1.0])
-    sampler = ActionSampler(CompiledMDP(env.model), np.ones(1), False)
-    assert compute_mean_square(sampler, 1, 10_000, 3, 10_000, 10**6) == pytest.approx(13, rel=2e-3)
-    assert compute_mean_square(sampler, 0.5, 2, 0, 2, 10**6) == 0.25 + 0.75 * 1.5**2
-    assert compute_mean_square(sampler, 1, 10_000, 3, 10_000, 10) == math.inf
 
 
 def test_interval_covers_with_dependent_episodes_through_step():

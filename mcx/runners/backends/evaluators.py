@@ -5,17 +5,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from mcx._core.engine import ActionSampler
 from mcx._core.evaluation import (
     MAX_BATCH_COUNT,
     PairedEvaluator,
     ReturnAccumulator,
     ReturnEvaluator,
-    compute_mean_square,
 )
 from mcx.common.intervals import Range
+from mcx.common.types import StrategyRows
 from mcx.mdp.finite_mdp import FiniteMDP
-from mcx.mdp.model_analysis import compute_return_range
+from mcx.mdp.model_analysis import compute_mean_square, compute_return_range
+from mcx.mdp.objectives import FiniteHorizon
 from mcx.policies.strategies import Strategy
 from mcx.runners.backends.native import compile_strategy, create_source, create_thread_pool
 from mcx.runners.backends.parallel import open_collector
@@ -58,9 +61,10 @@ def open_evaluator(
         return
     # With a source of its own, a strategy is asked only about the states that it visits.
     sources = [source, *(create_source(adapter) or source for _ in strategies[1:])]
+    strategy_rows = [compile_strategy(strategy, adapter) for strategy in strategies]
     samplers = [
-        ActionSampler(own_source, compile_strategy(strategy, adapter), False)
-        for own_source, strategy in zip(sources, strategies, strict=True)
+        ActionSampler(own_source, rows, False)
+        for own_source, rows in zip(sources, strategy_rows, strict=True)
     ]
     samplers[0].returns_only = gamma == 1 and episode_count is not None
     batch_size = batch_size if source.has_memory else 0
@@ -71,7 +75,7 @@ def open_evaluator(
             if samplers[1:]
             else ReturnEvaluator(*arguments)
         )
-        yield Evaluator(config, gamma, scheduler, samplers, report_progress)
+        yield Evaluator(config, gamma, scheduler, strategy_rows, report_progress)
 
 
 @dataclass
@@ -81,7 +85,7 @@ class Evaluator:
     config: SamplingConfig
     gamma: float
     scheduler: ReturnEvaluator | SteppedScheduler
-    samplers: Sequence[ActionSampler] = ()  # of the native engine
+    strategy_rows: Sequence[StrategyRows] = ()  # of the native engine
     report_progress: ProgressFunction = ignore_progress
 
     @property
@@ -112,10 +116,9 @@ class Evaluator:
             estimator.restrict_range(compute_return_range(model, gamma, max_steps))
         else:
             estimator.restrict_range((low * max_steps, high * max_steps))
-        for index, sampler in enumerate(self.samplers):
+        for index, rows in enumerate(self.strategy_rows):
             if estimator.has_loose_range(index):
                 mean = estimator.summary.means.item(index)
-                deviation = estimator.compute_max_deviation(index)
                 estimator.mean_squares[index] = compute_mean_square(
-                    sampler, gamma, max_steps, mean, deviation, max_updates
+                    model, np.asarray(rows), FiniteHorizon(max_steps, gamma), mean, max_updates
                 )

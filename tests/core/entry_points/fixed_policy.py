@@ -9,7 +9,6 @@ from mcx._core.evaluation import (
     PairedEvaluator,
     ReturnAccumulator,
     ReturnEvaluator,
-    compute_mean_square,
 )
 
 
@@ -78,5 +77,4 @@ ENTRY_POINTS = {
         make_accumulator, "add_returns", make_halves(2, 5), make_ints(0, 1)
     ),
     "ReturnAccumulator.get_sums": bind_method(make_accumulator, "get_sums"),
-    "compute_mean_square": lambda: [compute_mean_square, make_sampler(), 0.9, 5, 1.0, 9.0, 1000],
 }

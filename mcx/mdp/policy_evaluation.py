@@ -1,0 +1,69 @@
+"""The values of a policy, given as the process that `SparseMDP.apply_policy` returns."""
+
+import numpy as np
+
+from mcx.common.graph import find_recurrent_classes, has_cycle
+from mcx.common.types import FloatArray
+from mcx.common.validation import find_first
+from mcx.mdp.backward_induction import run_backward_induction
+from mcx.mdp.objectives import FiniteHorizon, Objective
+from mcx.mdp.sparse_mdp import SparseMDP
+lazy from mcx.mdp.linear_solver import Matrix, build_diagonal, solve_linear_system
+
+_MAX_DENSE_STATES = 500
+_MIN_DENSE_STEPS_PER_STATE = 10
+
+
+class UnboundedReturnError(Exception):
+    """Its argument is the index of a state whose return has no finite value."""
+
+
+def evaluate_policy(
+    process: SparseMDP, objective: Objective, tolerance: float | None = None
+) -> tuple[FloatArray, FloatArray]:
+    """Return the value of each state, and an estimate of its error, which is inf on failure.
+
+    A `tolerance` bounds the time of a linear solve, as in `solve_linear_system`.
+
+    Raises
+    ------
+    UnboundedReturnError
+        If there is no discount or time limit, and a state with a reward recurs for ever.
+    """
+    gamma, state_count = objective.gamma, process.state_count
+    if isinstance(objective, FiniteHorizon):
+        max_steps = objective.max_steps
+        if max_steps < state_count or has_cycle(
+            *process.list_edges(), state_count
+        ):  # the limit can be reached
+            is_long = max_steps > _MIN_DENSE_STEPS_PER_STATE * state_count
+            if is_long and state_count <= _MAX_DENSE_STATES:
+                return _evaluate_by_squaring(process, objective), np.zeros(state_count)
+            values, _ = run_backward_induction(process, objective, tolerance=np.finfo(float).eps)
+            return values, np.zeros(state_count)
+    matrix, termination = _apply_discount(process, gamma)
+    if gamma == 1:
+        recurrent = find_recurrent_classes(*process.list_edges(), termination > 0) >= 0
+        if (state := find_first(recurrent & (process.reward != 0))) is not None:
+            raise UnboundedReturnError(state)
+        matrix, termination = build_diagonal(~recurrent) @ matrix, termination + recurrent
+    return solve_linear_system(matrix, process.reward, termination, tolerance)
+
+
+def _apply_discount(process: SparseMDP, gamma: float) -> tuple[Matrix, FloatArray]:
+    """Return the transition matrix and the termination probabilities, which include 1 - gamma."""
+    return process.build_matrix(gamma), (1 - gamma) + gamma * process.termination
+
+
+def _evaluate_by_squaring(process: SparseMDP, objective: FiniteHorizon) -> FloatArray:
+    """Combine the blocks of 1, 2, 4, ... steps that add up to `objective.max_steps`."""
+    matrix, termination = _apply_discount(process, objective.gamma)
+    matrix, reward, values = matrix.toarray(), process.reward, np.zeros(process.state_count)
+    for bit in reversed(f"{objective.max_steps:b}"):
+        if bit == "1":
+            values = reward + matrix @ values
+        reward, termination = reward + matrix @ reward, termination + matrix @ termination
+        matrix = matrix @ matrix
+        row_sums = matrix.sum(axis=1) + termination  # squaring would compound its rounding
+        matrix, termination = matrix / row_sums[:, None], termination / row_sums
+    return values

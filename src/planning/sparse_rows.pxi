@@ -1,0 +1,227 @@
+"""Passes over the outcomes of a `SparseMDP`, and backward induction."""
+
+cdef enum:
+    NO_PAIR = -1
+    MIN_LONG_ROW = 16  # outcomes
+
+# Row r has the outcomes begins[r] up to ends[r].
+cdef struct OutcomeRows:
+    int64_t* begins
+    int64_t* ends
+    int32_t* next_states
+    double* weights
+
+
+cdef inline double compute_expectation(
+    const OutcomeRows* rows, Py_ssize_t row, const double* values
+) noexcept nogil:
+    """Return the weighted sum of values[next_state]. Termination reads values[TERMINATED]."""
+    cdef double total = 0
+    cdef Py_ssize_t outcome
+    for outcome in range(rows.begins[row], rows.ends[row]):
+        total += rows.weights[outcome] * values[rows.next_states[outcome]]
+    return total
+
+
+cdef inline double compute_long_expectation(
+    const OutcomeRows* rows, Py_ssize_t row, const double* values
+) noexcept nogil:
+    """Like compute_expectation, with two sums, so that their additions overlap."""
+    cdef Py_ssize_t outcome, end = rows.ends[row]
+    cdef double first = 0, second = 0
+    for outcome in range(rows.begins[row], end - 1, 2):
+        first += rows.weights[outcome] * values[rows.next_states[outcome]]
+        second += rows.weights[outcome + 1] * values[rows.next_states[outcome + 1]]
+    if (end - rows.begins[row]) % 2:
+        first += rows.weights[end - 1] * values[rows.next_states[end - 1]]
+    return first + second
+
+
+cdef inline double compute_best_outcome(
+    const OutcomeRows* rows, Py_ssize_t row, const double* values, double gamma,
+    const double* rewards,
+) noexcept nogil:
+    cdef double best = -INFINITY
+    cdef Py_ssize_t outcome
+    for outcome in range(rows.begins[row], rows.ends[row]):
+        best = max(best, rewards[outcome] + gamma * values[rows.next_states[outcome]])
+    return best
+
+
+cdef inline int validate_length(str name, Py_ssize_t length, Py_ssize_t expected) except -1:
+    if length != expected:
+        raise ValueError(f"{name} must have length {expected}, got {length}")
+    return 0
+
+
+cdef int validate_offsets(str name, const int64_t[::1] offsets, Py_ssize_t end) except -1:
+    cdef Py_ssize_t index, last = len(offsets) - 1
+    cdef bint is_valid = last >= 0 and offsets[0] == 0 and offsets[last] == end
+    for index in range(last):
+        is_valid &= offsets[index] <= offsets[index + 1]
+    if not is_valid:
+        raise ValueError(f"{name} must ascend from 0 to {end}, got {np.asarray(offsets)}")
+    return 0
+
+
+@cython.final
+cdef class SparseRows:
+    """A validated view of the arrays of a `SparseMDP`."""
+
+    cdef OutcomeRows rows
+    cdef const int64_t[::1] state_offsets
+    cdef tuple buffers  # keeps the memory of `rows` alive
+    cdef Py_ssize_t state_count, pair_count, outcome_count
+
+    def __cinit__(
+        self,
+        const int64_t[::1] state_offsets not None,
+        const int64_t[::1] offsets not None,
+        const int32_t[::1] next_states not None,
+        const double[::1] weights not None,
+    ):
+        self.state_count = len(state_offsets) - 1
+        self.pair_count = len(offsets) - 1
+        self.outcome_count = len(next_states)
+        validate_offsets("offsets", offsets, self.outcome_count)
+        validate_offsets("state_offsets", state_offsets, self.pair_count)
+        validate_length("weights", len(weights), self.outcome_count)
+        cdef int32_t lowest = TERMINATED, highest = TERMINATED
+        cdef Py_ssize_t outcome
+        for outcome in range(self.outcome_count):
+            lowest, highest = min(lowest, next_states[outcome]), max(highest, next_states[outcome])
+        if lowest < TERMINATED or highest >= self.state_count:
+            raise IndexError(f"next_states must be from -1 to {self.state_count - 1}")
+        self.state_offsets = state_offsets
+        self.buffers = offsets, next_states, weights
+        self.rows.begins = <int64_t*>&offsets[0]
+        self.rows.ends = self.rows.begins + 1
+        if self.outcome_count:
+            self.rows.next_states = <int32_t*>&next_states[0]
+            self.rows.weights = <double*>&weights[0]
+
+    cdef double[::1] pad_values(self, const double[::1] values):
+        """Copy `values` after a 0, which is the value of termination."""
+        validate_length("values", len(values), self.state_count)
+        cdef double[::1] padded = np.empty(self.state_count + 1)
+        padded[0] = 0
+        padded[1:] = values
+        return padded
+
+    def summarize_pairs(self, const double[::1] rewards not None):
+        """Return [3, pair]: E[reward], E[|reward|] and the termination probability."""
+        validate_length("rewards", len(rewards), self.outcome_count)
+        cdef double[:, ::1] sums = np.empty((3, self.pair_count))
+        cdef double reward, magnitude, termination, weight
+        cdef Py_ssize_t pair, outcome
+        for pair in range(self.pair_count):
+            reward = magnitude = termination = 0
+            for outcome in range(self.rows.begins[pair], self.rows.ends[pair]):
+                weight = self.rows.weights[outcome]
+                reward += weight * rewards[outcome]
+                magnitude += weight * fabs(rewards[outcome])
+                if self.rows.next_states[outcome] == TERMINATED:
+                    termination += weight
+            sums[0, pair], sums[1, pair], sums[2, pair] = reward, magnitude, termination
+        return sums.base
+
+    def compute_expectations(self, const double[::1] values not None):
+        """Return E[values[next_state]] for each pair, where termination has value 0."""
+        cdef double[::1] padded = self.pad_values(values), expectations = np.empty(self.pair_count)
+        cdef Py_ssize_t pair
+        for pair in range(self.pair_count):
+            expectations[pair] = compute_expectation(&self.rows, pair, &padded[0] + 1)
+        return expectations.base
+
+    def find_best_pairs(self, const double[::1] pair_values not None):
+        """Return each state's first pair with the highest value, or NO_PAIR if that is -inf."""
+        validate_length("pair_values", len(pair_values), self.pair_count)
+        cdef int64_t[::1] pairs = np.empty(self.state_count, np.int64)
+        cdef Py_ssize_t state, pair, best_pair
+        cdef double best_value
+        for state in range(self.state_count):
+            best_pair, best_value = NO_PAIR, -INFINITY
+            for pair in range(self.state_offsets[state], self.state_offsets[state + 1]):
+                best_pair = pair if pair_values[pair] > best_value else best_pair
+                best_value = max(best_value, pair_values[pair])
+            pairs[state] = best_pair
+        return pairs.base
+
+    def find_descending_pairs(self, const int32_t[::1] levels not None):
+        """Return the mask of the pairs that can lead to a state with a lower level."""
+        validate_length("levels", len(levels), self.state_count)
+        cdef uint8_t[::1] mask = np.zeros(self.pair_count, np.bool_)
+        cdef Py_ssize_t state, pair, outcome, next_state
+        for state in range(self.state_count):
+            for pair in range(self.state_offsets[state], self.state_offsets[state + 1]):
+                for outcome in range(self.rows.begins[pair], self.rows.ends[pair]):
+                    next_state = self.rows.next_states[outcome]
+                    mask[pair] |= next_state != TERMINATED and levels[next_state] < levels[state]
+        return mask.base
+
+    def run_backward_induction(
+        self,
+        const double[::1] rewards not None,
+        const double[::1] final_values not None,
+        double gamma,
+        Py_ssize_t step_count,
+        double tolerance,
+        const int64_t[::1] pairs,
+        const double[::1] outcome_rewards,
+        double[:, ::1] history,
+    ):
+        """See `mcx.mdp.backward_induction.run_backward_induction`."""
+        validate_length("rewards", len(rewards), self.pair_count)
+        if pairs is not None:
+            validate_length("pairs", len(pairs), self.state_count)
+        if outcome_rewards is not None:
+            validate_length("outcome_rewards", len(outcome_rewards), self.outcome_count)
+        if history is not None:
+            validate_length("history", min(len(history), step_count), step_count)
+            validate_length("each row of history", history.shape[1], self.state_count)
+        cdef double[::1] values = self.pad_values(final_values), updated = values.copy()
+        cdef bint has_converged = self.pair_count == 0
+        cdef Py_ssize_t time = step_count
+        while time > 0 and not (has_converged and history is None):
+            time -= 1
+            if not has_converged:
+                has_converged = self.back_up_states(
+                    &rewards[0], &values[0] + 1, &updated[0] + 1, gamma, tolerance,
+                    NULL if pairs is None else <int64_t*>&pairs[0],
+                    NULL if outcome_rewards is None else <double*>&outcome_rewards[0],
+                )
+                values, updated = updated, values
+            if history is not None:
+                history[time, :] = values[1:]
+            PyErr_CheckSignals()
+        return np.asarray(values)[1:], has_converged
+
+    cdef bint back_up_states(
+        self, const double* rewards, const double* values, double* updated, double gamma,
+        double tolerance, const int64_t* pairs, const double* outcome_rewards,
+    ) noexcept nogil:
+        """Write the values of the previous time step, and return whether they have converged."""
+        cdef OutcomeRows rows = self.rows
+        cdef Py_ssize_t state, pair, begin, end
+        cdef double value, best, lowest = INFINITY
+        cdef bint has_converged = True
+        for state in range(self.state_count):
+            begin, end = self.state_offsets[state], self.state_offsets[state + 1]
+            if pairs:
+                begin, end = max(begin, pairs[state]), min(end - 1, pairs[state]) + 1
+            best = -INFINITY
+            for pair in range(begin, end):
+                if outcome_rewards:
+                    value = compute_best_outcome(&rows, pair, values, gamma, outcome_rewards)
+                elif rows.ends[pair] - rows.begins[pair] >= MIN_LONG_ROW:
+                    value = gamma * compute_long_expectation(&rows, pair, values)
+                else:
+                    value = gamma * compute_expectation(&rows, pair, values)
+                best = max(best, rewards[pair] + value)
+            updated[state] = best
+            lowest = min(lowest, best) if best > -INFINITY else lowest
+        for state in range(self.state_count):
+            if updated[state] == -INFINITY:  # the state is unknown
+                updated[state] = lowest if lowest < INFINITY else 0
+            has_converged &= fabs(updated[state] - values[state]) <= tolerance * fabs(values[state])
+        return has_converged
