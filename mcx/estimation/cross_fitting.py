@@ -14,8 +14,9 @@ from mcx.estimation.model_values import LogStructure, ModelValues, StepSums
 
 # This many episodes of the maximum length indicate a time limit that the log does not flag.
 _MIN_EPISODES_AT_LIMIT = 10
-# A model with more transitions, or an equally costly value table, gets two folds instead of five.
-_TWO_FOLD_THRESHOLD = 500_000
+_FOLD_COUNT = 5
+_LARGE_MODEL_FOLD_COUNT = 2
+_MAX_SMALL_MODEL_SIZE = 500_000  # transitions, or an equally costly value table
 _VALUES_PER_TRANSITION = 4  # of equal cost
 # A time limit is modelled if its values and backups are within these limits.
 _MAX_HORIZON_VALUES = 2e7
@@ -45,10 +46,9 @@ class LoggedTransitions:
         self.start_states = pair_states[dataset.pairs[dataset.start_indices]]
         self.max_transition_count = min(len(dataset.pairs), len(pair_states) * state_count)
 
-        earliest, latest = self.counter.compute_visit_times()
         self.horizon: int | None = None
         self.is_truncation_modelled = True
-        if (earliest < latest).any():  # otherwise the state determines the time step
+        if self.counter.has_state_at_two_times():  # otherwise the state determines the time step
             self._detect_horizon()
         pairs = np.arange(len(pair_states), dtype=np.int32)
         membership = csr_array(
@@ -117,7 +117,7 @@ class CrossFitFolds:
         model_size = max(
             self.transitions.max_transition_count, table_size // _VALUES_PER_TRANSITION
         )
-        fold_count = 2 if model_size > _TWO_FOLD_THRESHOLD else 5
+        fold_count = _LARGE_MODEL_FOLD_COUNT if model_size > _MAX_SMALL_MODEL_SIZE else _FOLD_COUNT
         self.episode_folds = assign_folds(len(dataset.episodes), dataset.clusters, fold_count, seed)
         self.folds = [np.flatnonzero(self.episode_folds == fold) for fold in range(fold_count)]
         self._counts = [self.transitions.count_transitions(fold) for fold in self.folds]

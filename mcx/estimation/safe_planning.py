@@ -22,7 +22,8 @@ _MIN_VISITS = 3  # of an action that gains probability
 _CONTEXT_SCORE_RATIO = 0.15
 _MAX_LOSS = 0.005  # as a fraction of the return range; a larger loss must be improbable
 # Prior sample sizes, with which a variance is pooled with that of the enclosing level.
-_CONTEXT_PRIOR_COUNT, _PAIR_PRIOR_COUNT = 10, 30
+_CONTEXT_PRIOR_COUNT = 10
+_PAIR_PRIOR_COUNT = 30
 _MIN_VARIANCE = 1e-18  # in units of the squared return range
 
 

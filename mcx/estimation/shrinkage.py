@@ -15,7 +15,9 @@ import numpy as np
 from mcx.common.types import FloatArray, IndexArray
 
 _VARIANCES = np.geomspace(1e-3, 30, 11)
-_LOG_VARIANCE_PRIOR = -0.5 * (np.log(_VARIANCES / 0.15) / 1.5) ** 2
+_MEDIAN_VARIANCE = 0.15  # of its log-normal prior
+_LOG_VARIANCE_DEVIATION = 1.5
+_LOG_VARIANCE_PRIOR = -0.5 * (np.log(_VARIANCES / _MEDIAN_VARIANCE) / _LOG_VARIANCE_DEVIATION) ** 2
 _LOG_VARIANCE_PRIOR -= np.logaddexp.reduce(_LOG_VARIANCE_PRIOR)
 _SLOPE_PRIOR_PRECISION = 1 / 0.3**2
 _MAX_FITTED_PAIRS = 20_000  # enough to determine two parameters

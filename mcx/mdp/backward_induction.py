@@ -40,7 +40,7 @@ def run_backward_induction(
     values = np.zeros(mdp.state_count) if final_values is None else final_values
     options = tolerance, pairs, outcome_rewards, history
     return mdp.rows.run_backward_induction(
-        mdp.reward, values, objective.gamma, objective.max_steps, *options
+        mdp.pair_reward, values, objective.gamma, objective.max_steps, *options
     )
 
 

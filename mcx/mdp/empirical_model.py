@@ -9,9 +9,8 @@ from mcx._core.values import ValueTable
 from mcx.common.graph import compute_offsets
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
-from mcx.mdp.finite_mdp import TERMINATED
 from mcx.mdp.objectives import FiniteHorizon, Objective
-from mcx.mdp.sparse_mdp import SparseMDP
+from mcx.mdp.sparse_mdp import TERMINATED, SparseMDP
 
 _LEGAL, _INCUMBENT = 1, 2  # the flags of a pair, as in docs/checkpoints.md
 
@@ -57,7 +56,7 @@ class EmpiricalModel:
         return replace(
             mdp,
             probability=probability,
-            reward=np.where(self.is_tried, reward, self._untried_rewards),
+            pair_reward=np.where(self.is_tried, reward, self._untried_rewards),
             termination=np.where(self.is_tried, termination, self._untried_rewards > -np.inf),
         )
 

@@ -36,7 +36,7 @@ def update_values(table: ValueTable, objective: Objective, max_backups: float) -
         solution = solve_mdp(restricted, objective, RELEASE_BUDGET_SHARE * max_backups)
 
     # A value that would outrank the chosen pair's is lowered. Only a discount makes a tie harmless.
-    values = np.where(model.is_tried, mdp.reward + solution.continuations, model.table_values)
+    values = np.where(model.is_tried, mdp.pair_reward + solution.continuations, model.table_values)
     best_values = values[solution.pairs[mdp.pair_state]]
     is_lowered = (values > best_values) | (has_incumbent | (solution.gamma == 1))
     is_lowered &= (values >= best_values) & ~mdp.mark_pairs(solution.pairs)
@@ -50,7 +50,7 @@ def _find_released_pairs(
 ) -> BoolArray:
     """Return the tried incumbents that another pair of their state beats significantly."""
     mdp, counts = model.mdp, model.counts
-    values = np.where(model.is_tried, mdp.reward + solution.continuations, np.nan)
+    values = np.where(model.is_tried, mdp.pair_reward + solution.continuations, np.nan)
     variances = model.compute_variances(solution.gamma * solution.values)
     errors = np.sqrt(variances / np.maximum(counts, 1))
     errors += np.ptp(values[model.is_tried]) / (counts + 1)

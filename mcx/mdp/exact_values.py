@@ -12,18 +12,17 @@ from mcx.common.validation import find_first
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.objectives import Discounted, Objective
 from mcx.mdp.policy_evaluation import UnboundedReturnError, evaluate_policy
-from mcx.mdp.reachability import find_reachable_states
+from mcx.mdp.reachability import build_reachable_process
 from mcx.mdp.solver import solve_mdp
-from mcx.mdp.sparse_mdp import Pairs, SparseMDP
+from mcx.mdp.sparse_mdp import Pairs
 
 _REGULARIZATION = 1e-12
 
 
 def compute_optimal_values(model: FiniteMDP, objective: Discounted) -> FloatArray:
     """Return finite optimal values [observation, action], with one strict maximum in each row."""
-    mdp = SparseMDP.from_model(model)
     try:
-        solution = solve_mdp(mdp, objective)
+        solution = solve_mdp(model, objective)
     except UnboundedReturnError as error:
         _raise_infinite_value_error(model, error.args[0], "can collect reward for ever")
     except OverflowError:
@@ -31,9 +30,9 @@ def compute_optimal_values(model: FiniteMDP, objective: Discounted) -> FloatArra
     if (state := find_first(np.isinf(solution.values) & (model.start > 0))) is not None:
         _raise_infinite_value_error(model, state, "risks an endless loop under every policy")
 
-    values = (mdp.reward + solution.continuations).reshape(mdp.state_count, -1)
-    if len(model.observations) < mdp.state_count:
-        values, actions = _solve_over_observations(model, mdp, values, solution.pairs, objective)
+    values = (model.pair_reward + solution.continuations).reshape(model.state_count, -1)
+    if len(model.observations) < model.state_count:
+        values, actions = _solve_over_observations(model, values, solution.pairs, objective)
     else:
         order = np.argsort(model.observation_of, kind="stable")
         values, actions = values.take(order, axis=0), solution.pairs[order] % len(model.actions)
@@ -51,32 +50,30 @@ def compute_expected_return(
     model: FiniteMDP, probabilities: FloatArray, objective: Objective
 ) -> float:
     """Return the mean return under `probabilities[observation, action]`."""
-    mdp, policy = SparseMDP.from_model(model), probabilities[model.observation_of].ravel()
-    is_reachable = find_reachable_states(mdp, policy > 0)
-    states = np.flatnonzero(is_reachable)
-    process = mdp.apply_policy(policy * is_reachable[mdp.pair_state]).select_states(states)
+    process, pairs = build_reachable_process(model, probabilities[model.observation_of].ravel())
     try:
         values, _ = evaluate_policy(process, objective)
     except UnboundedReturnError as error:
+        state = np.unique(model.pair_state[pairs])[error.args[0]]
         reason = "recurs for ever with a reward under this strategy"
-        _raise_infinite_value_error(model, states[error.args[0]], reason, "max_steps or ")
+        _raise_infinite_value_error(model, state, reason, "max_steps or ")
     if not np.isfinite(values).all():
         _raise_overflow_error(objective.gamma)
     return float(process.start @ values)
 
 
 def _solve_over_observations(
-    model: FiniteMDP, mdp: SparseMDP, values: FloatArray, pairs: Pairs, objective: Discounted
+    model: FiniteMDP, values: FloatArray, pairs: Pairs, objective: Discounted
 ) -> tuple[FloatArray, IndexArray]:
     """Run policy iteration over observations, weighting each state by its expected visits.
 
     It starts from the fully observed optimum. One greedy step cannot improve the result, which
     with hidden states does not in general prove it optimal.
     """
-    state_count, gamma = mdp.state_count, objective.gamma
+    state_count, gamma = model.state_count, objective.gamma
     indices = model.observation_of, np.arange(state_count)
     membership = sparse.csr_array((np.ones(state_count), indices))
-    process = mdp.apply_policy(mdp.mark_pairs(pairs))
+    process = model.apply_policy(model.mark_pairs(pairs))
     previous_policies = set()
     while True:
         # Regularisation gives unvisited states some weight, and endless loops a finite one.
@@ -89,14 +86,14 @@ def _solve_over_observations(
             return averages, greedy
         previous_policies.add(greedy.tobytes())
 
-        pairs = mdp.state_offsets[:-1] + greedy[model.observation_of]
-        process = mdp.apply_policy(mdp.mark_pairs(pairs))
+        pairs = model.state_offsets[:-1] + greedy[model.observation_of]
+        process = model.apply_policy(model.mark_pairs(pairs))
         try:
             state_values, _ = evaluate_policy(process, objective)
         except UnboundedReturnError as error:
             reason = "recurs for ever with a reward once states are hidden"
             _raise_infinite_value_error(model, error.args[0], reason)
-        updated = mdp.reward + mdp.compute_continuations(state_values, gamma)
+        updated = model.pair_reward + model.compute_continuations(state_values, gamma)
         values = np.where(np.isinf(values), values, updated.reshape(values.shape))
 
 

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.episodes import encode_labels
+from mcx._core.planning import SparseRows
 from mcx.common.graph import compute_offsets, find_reachable, find_recurrent_classes, has_cycle
 from mcx.common.limits import MAX_REWARD, TRANSITION_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import find_first
-
-TERMINATED = -1  # the next state of an outcome that terminates
+from mcx.mdp.sparse_mdp import TERMINATED, SparseMDP, round_cancelled_sums
 
 type Outcome = tuple[float, Any, float, bool]  # probability, next state, reward, terminated
 
 
 @dataclass(frozen=True, eq=False)
-class FiniteMDP:
-    """The outcomes of state s and action a are offsets[s * A + a] up to offsets[s * A + a + 1].
+class FiniteMDP(SparseMDP):
+    """An environment's MDP, with its labels. State s and action a are the pair s * A + a.
 
     The agent observes `observations[observation_of[s]]`; several states may share an observation.
     A legal pair has at least one outcome, and its probabilities are positive and sum to 1.
@@ -31,19 +31,9 @@ class FiniteMDP:
     actions: Sequence[Hashable]
     observation_of: NDArray[np.int32]  # [state]
     legal: BoolArray  # [observation, action]; every observation has a legal action
-    start: FloatArray  # [state]
     exploring_start: FloatArray  # [state]: uniform over the reachable, non-terminal states
-    offsets: NDArray[np.int64]  # [state * action + 1]
-    probability: FloatArray  # [outcome]
-    next_state: NDArray[np.int32]  # [outcome]: a state, or TERMINATED
     reward: FloatArray  # [outcome]
     revisits: bool  # whether an observation can occur twice in one episode
-
-    def __post_init__(self) -> None:
-        # Models are cached and shared, so a write would change other environments.
-        for field in vars(self).values():
-            if isinstance(field, np.ndarray):
-                field.flags.writeable = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,22 +116,27 @@ class TransitionTable:
         observations, observation_of, legal = self._encode_observations(
             available if legal is None else available & legal, observe
         )
-        state_offsets = offsets[:: len(self.actions)]
-        sources = np.arange(len(self.states), dtype=np.int32).repeat(np.diff(state_offsets))
+        state_offsets = np.arange(0, len(offsets), len(self.actions), dtype=np.int64)
+        sources = np.arange(len(self.states), dtype=np.int32).repeat(
+            np.diff(offsets[state_offsets])
+        )
         next_state = np.where(self.terminated, np.int32(TERMINATED), self.next_state)
         reachable = find_reachable(sources, next_state, self.start > 0)
         # Unreachable states and TERMINATED map to -1, which has_cycle ignores.
         nodes = np.append(np.where(reachable, observation_of, np.int32(-1)), np.int32(-1))
+        arrays = state_offsets, offsets, next_state, self.probability
+        pair_reward, magnitude, termination = SparseRows(*arrays).summarize_pairs(self.reward)
+        pair_reward = round_cancelled_sums(pair_reward, magnitude)
         return FiniteMDP(
+            *arrays,
+            pair_reward=np.where(legal[observation_of].ravel(), pair_reward, -np.inf),
+            termination=termination.copy(),
             observations=observations,
             actions=self.actions,
             observation_of=observation_of,
             legal=legal,
             start=self.start,
             exploring_start=reachable / reachable.sum(),
-            offsets=offsets,
-            probability=self.probability,
-            next_state=next_state,
             reward=self.reward,
             revisits=has_cycle(nodes[sources], nodes[next_state], len(observations)),
         )

@@ -21,12 +21,14 @@ type Matrix = Any  # a scipy.sparse.csr_array
 MAX_RELATIVE_ERROR = 1e-9
 MAX_RELATIVE_RESIDUAL = 1e-14
 _MAX_DENSE_STATES = 100
+_MIN_ELIMINATION_RATIO = 0.1  # the states of one round, to the square root of the state count
+_MAX_BANDWIDTH_RATIO = 4  # of a graph whose LU factors are sparse, to the same root
 _MAX_FILL_IN_STATES = 1000  # up to this size, LU is fast whatever the graph
-_GMRES_RESTART = 30
-_GMRES_ENTRY_BUDGET = 3e8  # matrix entries that GMRES may read with a tolerance
-_MIN_RESTARTS = 3
+_SUBSPACE_SIZE = 10  # of each restart of GCROT, which also keeps as many earlier directions
+_KRYLOV_ENTRY_BUDGET = 3e8  # matrix entries that GCROT may read with a tolerance
+_MIN_RESTARTS = 9
 _REFINEMENT_TOLERANCE = 1e-8
-_REFINEMENT_RESTARTS = 20
+_REFINEMENT_RESTARTS = 60
 _SWEEP_OVERHEAD_ENTRIES = 50_000
 
 
@@ -54,9 +56,9 @@ def solve_linear_system(
     if state_count <= _MAX_DENSE_STATES:
         values = np.linalg.solve(np.eye(state_count) - matrix.toarray(), reward)
     else:
-        sweep_cost = matrix.nnz + _GMRES_RESTART * state_count + _SWEEP_OVERHEAD_ENTRIES
-        restart_count = int(_GMRES_ENTRY_BUDGET / (_GMRES_RESTART * sweep_cost))
-        values, has_failed = _run_gmres(
+        sweep_cost = matrix.nnz + 2 * _SUBSPACE_SIZE * state_count + _SWEEP_OVERHEAD_ENTRIES
+        restart_count = int(_KRYLOV_ENTRY_BUDGET / (_SUBSPACE_SIZE * sweep_cost))
+        values, has_failed = _run_krylov(
             matrix, reward, tolerance, max(_MIN_RESTARTS, restart_count)
         )
     error = np.inf if has_failed else tolerance * np.abs(values).max()
@@ -85,7 +87,7 @@ def _solve_by_elimination(
             break
         chosen = _find_independent_states(matrix, forced)
         is_small = len(reward) <= _MAX_FILL_IN_STATES
-        if not forced and (is_small or chosen.sum() < len(reward) ** 0.5 / 10):
+        if not forced and (is_small or chosen.sum() < _MIN_ELIMINATION_RATIO * len(reward) ** 0.5):
             solution, forced = _solve_by_structure(matrix, termination, reward), True
             continue
         outgoing, kept_rows = matrix[chosen][:, ~chosen], matrix[~chosen]
@@ -120,12 +122,12 @@ def _find_independent_states(matrix: Matrix, forced: bool) -> BoolArray:
 def _solve_by_structure(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
 ) -> LinearSolution | None:
-    """Solve by LU or GMRES, as suits the graph. Return None if the result is inaccurate."""
+    """Solve by LU or GCROT, as suits the graph. Return None if the result is inaccurate."""
     component_count, order = _sort_states(matrix)
     system = matrix[order][:, order], termination[order], reward[order]
     if component_count == len(reward):
         solution = _solve_by_lu(*system, "NATURAL")
-    elif len(reward) <= _MAX_FILL_IN_STATES or _compute_bandwidth(matrix) <= 4 * len(reward) ** 0.5:
+    elif len(reward) <= _MAX_FILL_IN_STATES or _is_banded(matrix):
         solution = _solve_by_lu(*system, "MMD_AT_PLUS_A")
     else:
         # Of SuperLU's orderings, only COLAMD handles a state that all others reach.
@@ -134,9 +136,10 @@ def _solve_by_structure(
     return solution and LinearSolution(solution.values[inverse], solution.errors[inverse])
 
 
-def _compute_bandwidth(matrix: Matrix) -> int:
+def _is_banded(matrix: Matrix) -> bool:
     position = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
-    return int(np.abs(position[expand_offsets(matrix.indptr)] - position[matrix.indices]).max())
+    bandwidth = np.abs(position[expand_offsets(matrix.indptr)] - position[matrix.indices]).max()
+    return bool(bandwidth <= _MAX_BANDWIDTH_RATIO * len(position) ** 0.5)
 
 
 def _solve_by_lu(
@@ -160,7 +163,7 @@ def _solve_by_lu(
 def _solve_by_refinement(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
 ) -> LinearSolution | None:
-    """Correct the values by GMRES for as long as the residual falls."""
+    """Correct the values by GCROT for as long as the residual falls."""
     sources = expand_offsets(matrix.indptr)
     values, last_norm, last_change = np.zeros(len(reward)), np.inf, 0.0
     while True:
@@ -172,29 +175,28 @@ def _solve_by_refinement(
         # Each change is smaller than the previous one by about the same factor.
         if norm == 0 or (norm <= error and last_change <= MAX_RELATIVE_RESIDUAL**0.5 * scale):
             return LinearSolution(values, np.full(len(values), error))
-        step, _ = _run_gmres(matrix, residual, _REFINEMENT_TOLERANCE, _REFINEMENT_RESTARTS)
+        step, _ = _run_krylov(matrix, residual, _REFINEMENT_TOLERANCE, _REFINEMENT_RESTARTS)
         change = np.abs(step).max()
         if not (norm < last_norm / 2 or change < last_change / 2):
             return None
         values, last_norm, last_change = values + step, norm, change
 
 
-def _run_gmres(
+def _run_krylov(
     matrix: Matrix, reward: FloatArray, tolerance: float, restart_count: int
 ) -> tuple[FloatArray, bool]:
     """Return the values, and whether they miss `tolerance`. Gauss-Seidel is the preconditioner."""
     ones = np.ones(len(reward))
     process = SparseMDP.from_matrix(matrix, ones)
-    sweeper = PolicySweeper(
-        process.rows, ones, process.termination, 1, _sort_states(matrix)[1], True
-    )
+    _, order = _sort_states(matrix)
+    sweeper = PolicySweeper(process.rows, ones, process.termination, 1, order, True)
     system = linalg.LinearOperator(
         matrix.shape, lambda x: sweeper.precondition(x - matrix @ x), dtype=np.float64
     )
-    scale = float(np.abs(reward).max()) or 1.0  # GMRES squares its inputs
+    scale = float(np.abs(reward).max()) or 1.0  # GCROT squares its inputs
     first = sweeper.precondition(reward / scale)
-    values, status = linalg.gmres(
-        system, first, first, rtol=tolerance, restart=_GMRES_RESTART, maxiter=restart_count
+    values, status = linalg.gcrotmk(
+        system, first, first, rtol=tolerance, m=_SUBSPACE_SIZE, maxiter=restart_count
     )
     return np.asarray(values * scale, np.float64), status != 0
 

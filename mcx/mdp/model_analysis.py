@@ -9,10 +9,10 @@ import numpy as np
 from mcx.common.graph import expand_offsets
 from mcx.common.types import BoolArray, FloatArray
 from mcx.mdp.backward_induction import run_backward_induction
-from mcx.mdp.finite_mdp import TERMINATED, FiniteMDP
+from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.objectives import FiniteHorizon
-from mcx.mdp.reachability import find_closed_pairs, find_reachable_states
-from mcx.mdp.sparse_mdp import SparseMDP
+from mcx.mdp.reachability import build_reachable_process, find_closed_pairs, find_reachable_states
+from mcx.mdp.sparse_mdp import TERMINATED, SparseMDP
 
 # Limits on the exact recursion in compute_return_range. Later steps are extrapolated.
 _MAX_RANGE_STEPS = 256
@@ -29,14 +29,13 @@ def can_terminate(model: FiniteMDP, support: BoolArray | None = None) -> bool:
 
     `support[observation, action]` restricts the actions; the default is `model.legal`.
     """
-    mdp, pairs = _find_reachable_pairs(model, support)
-    return bool(mdp.termination[pairs].any())
+    return bool(model.termination[_find_supported_pairs(model, support)].any())
 
 
 def has_zero_reward_loop(model: FiniteMDP) -> bool:
     """Return whether a policy can reach a loop that never terminates and has expected reward 0."""
-    mdp, pairs = _find_reachable_pairs(model, None)
-    return bool(find_closed_pairs(mdp, pairs & (mdp.reward == 0) & (mdp.termination == 0)).any())
+    pairs = _find_supported_pairs(model, None) & (model.pair_reward == 0) & (model.termination == 0)
+    return bool(find_closed_pairs(model, pairs).any())
 
 
 def compute_return_range(
@@ -50,9 +49,9 @@ def compute_return_range(
     key = gamma, max_steps, None if support is None else np.packbits(support).tobytes()
     cached = _range_cache.get(model)
     if cached is None or cached[0] != key:
-        mdp, pairs = _find_reachable_pairs(model, support)
+        pairs = _find_supported_pairs(model, support)
         negated_low, high = (
-            _compute_max_return(mdp, rewards, pairs, gamma, max_steps)
+            _compute_max_return(model, rewards, pairs, gamma, max_steps)
             for rewards in (-model.reward, model.reward)
         )
         _range_cache[model] = cached = key, (0.0 - negated_low, high)
@@ -70,10 +69,8 @@ def compute_mean_square(
 
     It is infinite if it takes more than `max_backups`, or if the squares could overflow.
     """
-    mdp, pairs = _find_reachable_pairs(model, probabilities > 0)
-    process = mdp.apply_policy(probabilities[model.observation_of].ravel() * pairs)
-    process = process.select_states(np.flatnonzero(mdp.count_by_state(pairs)))
-    rewards = model.reward[mdp.list_outcomes(np.flatnonzero(pairs))]
+    process, pairs = build_reachable_process(model, probabilities[model.observation_of].ravel())
+    rewards = model.reward[model.list_outcomes(pairs)]
     if np.abs(rewards).max() * objective.max_steps > _MAX_SQUARABLE_RETURN:
         return math.inf
     step_count = int(min(objective.max_steps, max_backups / len(rewards)))
@@ -101,18 +98,15 @@ def _build_moment_process(process: SparseMDP, rewards: FloatArray, gamma: float)
         np.append(process.offsets[:-1], len(targets) + 2 * process.offsets),
         np.append(targets, np.c_[targets, second_targets]),
         np.append(gamma * probability, second_weights),
-        np.append(process.reward, squares),
+        np.append(process.pair_reward, squares),
         np.tile(process.termination, 2),
         np.tile(process.start, 2),
     )
 
 
-def _find_reachable_pairs(
-    model: FiniteMDP, support: BoolArray | None
-) -> tuple[SparseMDP, BoolArray]:
-    mdp = SparseMDP.from_model(model)
+def _find_supported_pairs(model: FiniteMDP, support: BoolArray | None) -> BoolArray:
     allowed = (model.legal if support is None else support)[model.observation_of].ravel()
-    return mdp, allowed & find_reachable_states(mdp, allowed)[mdp.pair_state]
+    return allowed & find_reachable_states(model, allowed)[model.pair_state]
 
 
 def _compute_max_return(
@@ -122,7 +116,7 @@ def _compute_max_return(
         return step_count if gamma == 1 else (1 - math.pow(gamma, step_count)) / (1 - gamma)
 
     step_count = min(max_steps, _MAX_RANGE_STEPS, 2 + _MAX_RANGE_OUTCOMES // len(rewards))
-    mdp = replace(mdp, reward=np.where(pairs, 0, -np.inf))
+    mdp = replace(mdp, pair_reward=np.where(pairs, 0, -np.inf))
     earlier_steps, last_step = FiniteHorizon(step_count - 1, gamma), FiniteHorizon(1, gamma)
     previous, _ = run_backward_induction(mdp, earlier_steps, outcome_rewards=rewards)
     returns, _ = run_backward_induction(mdp, last_step, previous, outcome_rewards=rewards)

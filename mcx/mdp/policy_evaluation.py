@@ -44,10 +44,10 @@ def evaluate_policy(
     matrix, termination = _apply_discount(process, gamma)
     if gamma == 1:
         recurrent = find_recurrent_classes(*process.list_edges(), termination > 0) >= 0
-        if (state := find_first(recurrent & (process.reward != 0))) is not None:
+        if (state := find_first(recurrent & (process.pair_reward != 0))) is not None:
             raise UnboundedReturnError(state)
         matrix, termination = build_diagonal(~recurrent) @ matrix, termination + recurrent
-    return solve_linear_system(matrix, process.reward, termination, tolerance)
+    return solve_linear_system(matrix, process.pair_reward, termination, tolerance)
 
 
 def _apply_discount(process: SparseMDP, gamma: float) -> tuple[Matrix, FloatArray]:
@@ -58,7 +58,7 @@ def _apply_discount(process: SparseMDP, gamma: float) -> tuple[Matrix, FloatArra
 def _evaluate_by_squaring(process: SparseMDP, objective: FiniteHorizon) -> FloatArray:
     """Combine the blocks of 1, 2, 4, ... steps that add up to `objective.max_steps`."""
     matrix, termination = _apply_discount(process, objective.gamma)
-    matrix, reward, values = matrix.toarray(), process.reward, np.zeros(process.state_count)
+    matrix, reward, values = matrix.toarray(), process.pair_reward, np.zeros(process.state_count)
     for bit in reversed(f"{objective.max_steps:b}"):
         if bit == "1":
             values = reward + matrix @ values

@@ -28,6 +28,10 @@ _MAX_SWEPT_HORIZON = 10_000
 # The fixed costs of exact evaluation and of a round of sweeps, in outcomes swept.
 _EVALUATION_OVERHEAD = 1_500_000
 _ROUND_OVERHEAD = 10_000
+_ROUNDS_PER_MEAN_WIDTH = 4  # the mean width is the number of states at each distance
+# On a grid, one exact evaluation costs a few rounds of sweeps, and one more for every 8 rows.
+_MIN_ROUNDS = 4
+_ROWS_PER_ROUND = 8
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,14 @@ def solve_exactly(mdp: SparseMDP, gamma: float) -> tuple[Pairs, FloatArray, Floa
     OverflowError
         If a value exceeds the range of a float.
     """
-    allowed = available = mdp.reward > -np.inf
-    fallback = mdp.rows.find_best_pairs(mdp.reward)
+    allowed = available = mdp.pair_reward > -np.inf
+    fallback = mdp.rows.find_best_pairs(mdp.pair_reward)
     if gamma < 1:
         pairs, distances = find_shortest_paths(mdp, available)
         pairs = np.where(pairs == NO_PAIR, fallback, pairs)
     else:
         # Continuing for ever with reward 0 is equivalent to stopping.
-        is_zero_loop = find_closed_pairs(mdp, mdp.reward == 0)
+        is_zero_loop = find_closed_pairs(mdp, mdp.pair_reward == 0)
         loop_pairs = mdp.rows.find_best_pairs(np.where(is_zero_loop, 0, -np.inf))
         can_stop = loop_pairs != NO_PAIR
         termination = np.where(can_stop[mdp.pair_state], 1.0, mdp.termination)
@@ -75,7 +79,7 @@ def solve_exactly(mdp: SparseMDP, gamma: float) -> tuple[Pairs, FloatArray, Floa
     continuations = np.where(allowed, mdp.compute_continuations(iterate.values, gamma), -np.inf)
     pairs = np.where(iterate.pairs == NO_PAIR, fallback, iterate.pairs)
 
-    tied = mdp.reward + continuations >= (iterate.values - iterate.margins)[mdp.pair_state]
+    tied = mdp.pair_reward + continuations >= (iterate.values - iterate.margins)[mdp.pair_state]
     tied[pairs] = allowed[pairs]
     if np.count_nonzero(tied) > np.count_nonzero(tied[pairs]):
         with suppress(OverflowError):  # step counts that overflow cannot break ties
@@ -89,7 +93,7 @@ def _minimize_step_count(mdp: SparseMDP, allowed: BoolArray) -> Pairs:
     pairs, allowed, distances = find_proper_policy(mdp, find_closed_pairs(mdp, allowed))
     if not allowed.any():
         return pairs
-    unit_costs = replace(mdp, reward=np.full(len(allowed), -1.0))
+    unit_costs = replace(mdp, pair_reward=np.full(len(allowed), -1.0))
     iteration = PolicyIteration(unit_costs, allowed, 1.0, distances)
     return iteration.run(pairs, _STEP_COUNT_RESIDUAL).pairs
 
@@ -101,7 +105,7 @@ class PolicyIteration:
         self, mdp: SparseMDP, allowed: BoolArray, gamma: float, distances: FloatArray
     ) -> None:
         self.mdp, self.allowed, self.gamma = mdp, allowed, gamma
-        self.rewards = np.where(allowed, mdp.reward, -np.inf)
+        self.rewards = np.where(allowed, mdp.pair_reward, -np.inf)
         self.max_distance = float(distances.max(initial=1))
         order = np.argsort(distances, kind="stable")
         self.sweeper = PolicySweeper(mdp.rows, self.rewards, mdp.termination, gamma, order, False)
@@ -113,7 +117,7 @@ class PolicyIteration:
             return self.run_exactly(pairs)
         state_count, improved = len(pairs), pairs.copy()
         # The sweeps may cost about as much as exact evaluation, which grows with the graph's width.
-        width = min(math.isqrt(state_count), int(4 * state_count / self.max_distance))
+        width = int(min(state_count**0.5, _ROUNDS_PER_MEAN_WIDTH * state_count / self.max_distance))
         round_count = width + _EVALUATION_OVERHEAD // (len(self.mdp.next_state) + _ROUND_OVERHEAD)
         values, margins = np.zeros((2, state_count))
         # Sweeps from a lower bound keep the policy directed at termination.
@@ -138,8 +142,7 @@ class PolicyIteration:
         """Alternate exact evaluation and improvement, from `pairs`, until no value rises."""
         iterate, _ = self._evaluate_policy(pairs)
         best_values = iterate.values
-        # On a grid, this many rounds of sweeps cost about as much as one exact evaluation.
-        round_count = 4 + math.isqrt(len(pairs)) // 8
+        round_count = _MIN_ROUNDS + math.isqrt(len(pairs)) // _ROWS_PER_ROUND
         iteration, next_trial, target_changes = 0, 1, True
         while True:
             iteration += 1
@@ -169,7 +172,7 @@ class PolicyIteration:
         self, pairs: Pairs, values: FloatArray, noise: FloatArray | float = 0.0
     ) -> PolicyIterate:
         next_magnitudes = self.mdp.compute_continuations(np.abs(values), self.gamma)
-        magnitudes = np.abs(self.mdp.reward[pairs]) + next_magnitudes[pairs]
+        magnitudes = np.abs(self.mdp.pair_reward[pairs]) + next_magnitudes[pairs]
         margins = TIE_TOLERANCE * np.where(pairs == NO_PAIR, 0.0, magnitudes)
         return PolicyIterate(pairs, values, margins + noise + np.finfo(np.float64).tiny)
 
@@ -177,7 +180,9 @@ class PolicyIteration:
         self, pairs: Pairs, stop_values: FloatArray | float = 0.0
     ) -> tuple[PolicyIterate, FloatArray]:
         process = self.mdp.apply_policy(self.mdp.mark_pairs(pairs))
-        process = replace(process, reward=np.where(pairs == NO_PAIR, stop_values, process.reward))
+        process = replace(
+            process, pair_reward=np.where(pairs == NO_PAIR, stop_values, process.pair_reward)
+        )
         values, errors = evaluate_policy(process, Discounted(self.gamma))
         if not np.isfinite(values).all():
             raise OverflowError
@@ -222,11 +227,11 @@ class PolicyIteration:
             if not recurrent.any():
                 return pairs
             continuations = process.compute_continuations(iterate.values, 1)
-            advantages = process.reward + continuations - iterate.values
+            advantages = process.pair_reward + continuations - iterate.values
             significant = advantages > iterate.margins * (MAX_RELATIVE_ERROR / TIE_TOLERANCE)
             has_advantage = np.isin(classes, classes[recurrent & significant])
-            has_cost = np.isin(classes, classes[process.reward < 0])
-            state = find_first(recurrent & (process.reward > 0) & (has_advantage | ~has_cost))
+            has_cost = np.isin(classes, classes[process.pair_reward < 0])
+            state = find_first(recurrent & (process.pair_reward > 0) & (has_advantage | ~has_cost))
             if state is not None:
                 raise UnboundedReturnError(state)
             pairs = np.where(recurrent, iterate.pairs, pairs)

@@ -14,6 +14,14 @@ def find_reachable_states(mdp: SparseMDP, allowed: BoolArray) -> BoolArray:
     return find_reachable(sources, mdp.next_state, mdp.start > 0)
 
 
+def build_reachable_process(mdp: SparseMDP, policy: FloatArray) -> tuple[SparseMDP, IndexArray]:
+    """Return the process of `policy` on the states that it reaches, and the pairs that it takes."""
+    is_reachable = find_reachable_states(mdp, policy > 0)
+    policy = policy * is_reachable[mdp.pair_state]
+    process = mdp.apply_policy(policy).select_states(np.flatnonzero(is_reachable))
+    return process, np.flatnonzero(policy)
+
+
 def find_closed_pairs(mdp: SparseMDP, allowed: BoolArray) -> BoolArray:
     """Return the largest subset of `allowed` that never leads to a state with no pair in it."""
     pair_counts = mdp.count_by_state(allowed)

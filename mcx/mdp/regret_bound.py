@@ -10,10 +10,9 @@ from mcx._core.values import ValueTable
 from mcx.mdp.backward_induction import compute_value_trend, count_induction_steps
 from mcx.mdp.empirical_model import EmpiricalModel
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
-from mcx.mdp.finite_mdp import TERMINATED
 from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
 from mcx.mdp.solver import NEARLY_UNDISCOUNTED, iterate_values
-from mcx.mdp.sparse_mdp import SparseMDP
+from mcx.mdp.sparse_mdp import TERMINATED, SparseMDP
 
 PSEUDO_COUNT = 0.1  # of an unseen outcome for each pair, whose value is uniform over the range
 # With fewer samples, a transition to unknown states of any value may well have been missed.
@@ -70,7 +69,9 @@ class _Bootstrap:
             return
         self.empirical_regret = self._compute_regret(mdp)
         values, gamma = self.values[0], self.objective.gamma
-        means = np.where(model.is_tried, mdp.reward + mdp.compute_continuations(values, gamma), 0)
+        means = np.where(
+            model.is_tried, mdp.pair_reward + mdp.compute_continuations(values, gamma), 0
+        )
         deviations = np.sqrt(model.compute_variances(gamma * values))
         low = np.min((means - deviations)[model.is_tried])
         high = np.max((means + deviations)[model.is_tried])
@@ -87,7 +88,7 @@ class _Bootstrap:
             noise = reward_errors * rng.standard_normal(pair_count)
             unseen = rng.standard_gamma(PSEUDO_COUNT, pair_count)
             noise += unseen / (totals + unseen) * (rng.uniform(low, high, pair_count) - means)
-            draw = replace(draw, reward=draw.reward + noise)
+            draw = replace(draw, pair_reward=draw.pair_reward + noise)
             yield self._compute_regret(draw) + reach * (high - low)
 
     def _compute_regret(self, mdp: SparseMDP) -> float:
@@ -121,7 +122,7 @@ class _Bootstrap:
         exits = model.sum_by_pair(mdp.probability * is_exit)
         next_state = np.where(is_exit, np.int32(TERMINATED), mdp.next_state)
         termination = model.sum_by_pair(mdp.probability * (next_state == TERMINATED))
-        mdp = replace(mdp, next_state=next_state, reward=exits, termination=termination)
+        mdp = replace(mdp, next_state=next_state, pair_reward=exits, termination=termination)
         gamma = min(self.objective.gamma, 1 - 1 / MAX_REACH_HORIZON)
         if isinstance(self.objective, FiniteHorizon):
             gamma = min(gamma, 1 - 1 / (2 * self.objective.max_steps))

@@ -69,11 +69,11 @@ def iterate_values(
     That is when no value changes by more than `max_change`, or than a rounding error.
     """
     order, margins = np.arange(mdp.state_count, dtype=np.int64), np.zeros(mdp.state_count)
-    sweeper = PolicySweeper(mdp.rows, mdp.reward, mdp.termination, gamma, order, True)
-    pairs = mdp.rows.find_best_pairs(mdp.reward) if pairs is None else pairs.copy()
+    sweeper = PolicySweeper(mdp.rows, mdp.pair_reward, mdp.termination, gamma, order, True)
+    pairs = mdp.rows.find_best_pairs(mdp.pair_reward) if pairs is None else pairs.copy()
     values = values.copy()
     max_change = max(max_change, TIE_TOLERANCE * np.abs(values).max(), np.finfo(float).tiny)
-    evaluation_sweeps = EVALUATION_SWEEPS * min(1, mdp.state_count / len(mdp.reward))
+    evaluation_sweeps = EVALUATION_SWEEPS * min(1, mdp.state_count / len(mdp.pair_reward))
     while True:
         has_converged = sweeper.improve_policy(pairs, values, margins, TIE_TOLERANCE, max_change)
         if has_converged or max_backups <= 0:
@@ -85,7 +85,7 @@ def iterate_values(
 
 
 def _solve_by_sweeps(mdp: SparseMDP, gamma: float, max_backups: float) -> Solution:
-    rewards, values = mdp.reward[mdp.reward > -np.inf], np.zeros(mdp.state_count)
+    rewards, values = mdp.pair_reward[mdp.pair_reward > -np.inf], np.zeros(mdp.state_count)
     if gamma < NEARLY_UNDISCOUNTED:
         values += 0 if mdp.termination.any() else rewards.mean() / (1 - gamma)
         return iterate_values(mdp, gamma, values, None, max_backups)[0]
@@ -152,7 +152,7 @@ def _generate_candidates(
 def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
     """Average each pair's optimal values over the times at which optimal play is in its state."""
     outcome_pair, outcome_bin = expand_offsets(mdp.offsets), mdp.next_state.astype(np.intp) + 1
-    totals, weights = np.zeros((2, len(mdp.reward)))
+    totals, weights = np.zeros((2, len(mdp.pair_reward)))
     occupancy, min_weight = mdp.start, _MIN_OCCUPANCY
     for next_values in compute_value_history(mdp, objective)[1:]:
         continuations = mdp.compute_continuations(next_values, objective.gamma)
@@ -160,12 +160,12 @@ def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
         totals += pair_occupancy * continuations
         weights += pair_occupancy
         flows = pair_occupancy * mdp.mark_pairs(
-            mdp.rows.find_best_pairs(mdp.reward + continuations)
+            mdp.rows.find_best_pairs(mdp.pair_reward + continuations)
         )
         flows = flows[outcome_pair] * mdp.probability
         occupancy, min_weight = np.bincount(outcome_bin, flows, mdp.state_count + 1)[1:], 0
     continuations = totals / weights
-    action_values = mdp.reward + continuations
+    action_values = mdp.pair_reward + continuations
     pairs = mdp.rows.find_best_pairs(action_values)
     values = np.where(
         pairs == NO_PAIR, action_values[pairs[pairs >= 0]].min(), action_values[pairs]

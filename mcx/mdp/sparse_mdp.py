@@ -1,8 +1,8 @@
-"""A finite MDP in compressed rows: the form that tables, transition counts and logs convert to."""
+"""A finite MDP in compressed rows: the form of tables, transition counts and logs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ lazy from scipy import sparse
 from mcx._core.planning import SparseRows
 from mcx.common.graph import compute_offsets, expand_offsets
 from mcx.common.types import BoolArray, FloatArray, IndexArray
-from mcx.mdp.finite_mdp import TERMINATED, FiniteMDP
 
 type Pairs = NDArray[np.int64]  # a deterministic policy: a pair or NO_PAIR for each state
 
 NO_PAIR = -1
+TERMINATED = -1  # the next state of an outcome that terminates
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +30,18 @@ class SparseMDP:
     offsets: NDArray[np.int64]  # [pair + 1]: the index of each pair's first outcome
     next_state: NDArray[np.int32]  # [outcome]: a state, or TERMINATED
     probability: FloatArray  # [outcome]
-    reward: FloatArray  # [pair]: the expected reward
+    pair_reward: FloatArray  # [pair]: the expected reward
     termination: FloatArray  # [pair]: stored, because 1 - sum(row) would lose a small probability
     start: FloatArray  # [state]
 
     def __post_init__(self) -> None:
-        for array in vars(self).values():
-            array.flags.writeable = False
+        # Models are cached and shared, so a write would change other environments.
+        for field in vars(self).values():
+            if isinstance(field, np.ndarray):
+                field.flags.writeable = False
 
-    @classmethod
-    def from_model(cls, model: FiniteMDP) -> Self:
-        """Share the outcomes of `model`. Its pairs are numbered state * action_count + action."""
-        state_offsets = np.arange(0, len(model.offsets), len(model.actions), dtype=np.int64)
-        arrays = state_offsets, model.offsets, model.next_state, model.probability
-        reward, magnitude, termination = SparseRows(*arrays).summarize_pairs(model.reward)
-        reward = _round_cancelled_sums(reward, magnitude)
-        reward[~model.legal.take(model.observation_of, axis=0).ravel()] = -np.inf
-        return cls(*arrays, reward, termination, model.start)
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # not the caches
 
     @classmethod
     def from_matrix(cls, matrix: sparse.csr_array, reward: FloatArray) -> Self:
@@ -78,7 +73,7 @@ class SparseMDP:
     @property
     def sweep_backup_count(self) -> int:
         """The cost of one sweep, in backups: the pairs and outcomes that it reads."""
-        return len(self.reward) + len(self.next_state)
+        return len(self.pair_reward) + len(self.next_state)
 
     def count_by_state(self, pair_mask: BoolArray) -> NDArray[np.int64]:
         """Return the number of each state's pairs that are in `pair_mask`."""
@@ -90,7 +85,7 @@ class SparseMDP:
 
     def mark_pairs(self, pairs: Pairs) -> BoolArray:
         """Return the mask of the pairs of a deterministic policy."""
-        mask = np.zeros(len(self.reward), np.bool_)
+        mask = np.zeros(len(self.pair_reward), np.bool_)
         mask[pairs[pairs != NO_PAIR]] = True
         return mask
 
@@ -111,9 +106,9 @@ class SparseMDP:
 
     def restrict_pairs(self, allowed: BoolArray) -> Self:
         """Return the MDP in which only the `allowed` pairs remain available."""
-        return replace(self, reward=np.where(allowed, self.reward, -np.inf))
+        return replace(self, pair_reward=np.where(allowed, self.pair_reward, -np.inf))
 
-    def apply_policy(self, policy: FloatArray | BoolArray) -> Self:
+    def apply_policy(self, policy: FloatArray | BoolArray) -> SparseMDP:
         """Return the process in which each pair has the probability `policy[pair]`.
 
         A state in which all of them are 0 terminates with reward 0.
@@ -127,27 +122,27 @@ class SparseMDP:
         def average_pairs(values: FloatArray) -> FloatArray:
             return np.asarray(np.bincount(states, weights * values, self.state_count), np.float64)
 
-        rewards = self.reward[pairs]
-        return type(self)(
+        rewards = self.pair_reward[pairs]
+        return SparseMDP(
             np.arange(self.state_count + 1, dtype=np.int64),
             np.append(0, lengths.cumsum())[first_pairs],
             self.next_state[outcomes],
             self.probability[outcomes] * weights.repeat(lengths),
-            _round_cancelled_sums(average_pairs(rewards), average_pairs(np.abs(rewards))),
+            round_cancelled_sums(average_pairs(rewards), average_pairs(np.abs(rewards))),
             np.where(np.diff(first_pairs), average_pairs(self.termination[pairs]), 1.0),
             self.start,
         )
 
-    def select_states(self, states: IndexArray) -> Self:
+    def select_states(self, states: IndexArray) -> SparseMDP:
         """Return a process on `states` alone. No outcome may start or end at any other state."""
         indices = np.full(self.state_count + 1, TERMINATED, np.int32)
         indices[states] = np.arange(len(states))
-        return type(self)(
+        return SparseMDP(
             self.state_offsets[: len(states) + 1],
             np.append(self.offsets[states], self.offsets[-1]),
             indices[self.next_state],
             self.probability,
-            self.reward[states],
+            self.pair_reward[states],
             self.termination[states],
             self.start[states],
         )
@@ -156,12 +151,12 @@ class SparseMDP:
         """Return `gamma` times the transition probabilities [pair, next state]."""
         entries = gamma * self.probability * (self.next_state != TERMINATED)
         arrays = entries, np.maximum(self.next_state, 0), self.offsets.copy()
-        matrix = sparse.csr_array(arrays, shape=(len(self.reward), self.state_count))
+        matrix = sparse.csr_array(arrays, shape=(len(self.pair_reward), self.state_count))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
 
 
-def _round_cancelled_sums(sums: FloatArray, magnitudes: FloatArray) -> FloatArray:
+def round_cancelled_sums(sums: FloatArray, magnitudes: FloatArray) -> FloatArray:
     """Set to 0 each sum that is only rounding error, so that a repeated fair bet has value 0."""
     return np.where(np.abs(sums) <= 4 * np.finfo(np.float64).eps * magnitudes, 0.0, sums)

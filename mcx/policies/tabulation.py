@@ -6,13 +6,13 @@ from contextlib import suppress
 import numpy as np
 
 from mcx._core.episodes import annotate_error, validate_probability
-from mcx.common.graph import expand_offsets, find_reachable
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.action_masks import ActionMasks
 from mcx.data.episodes import Episodes
-from mcx.mdp.finite_mdp import TERMINATED, FiniteMDP
+from mcx.mdp import reachability
+from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.policies.base_strategy import Lookup, Strategy
 from mcx.policies.strategies import Deterministic
 
@@ -71,13 +71,8 @@ def _tabulate_partial_strategy(
 
 def find_reachable_states(model: FiniteMDP, probabilities: FloatArray) -> BoolArray:
     """Return the states that a strategy with `probabilities` [observation, action] can reach."""
-    pair = expand_offsets(model.offsets)
-    moves = (probabilities[model.observation_of].ravel()[pair] > 0) & (
-        model.next_state != TERMINATED
-    )
-    return find_reachable(
-        pair[moves] // len(model.actions), model.next_state[moves], model.start > 0
-    )
+    allowed = probabilities[model.observation_of].ravel() > 0
+    return reachability.find_reachable_states(model, allowed)
 
 
 def make_lookup(strategy: Strategy, actions: Labels | None, masks: ActionMasks | None) -> Lookup:

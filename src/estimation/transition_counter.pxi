@@ -10,7 +10,7 @@ cdef class TransitionCounter:
     cdef const int32_t[::1] pairs, pair_states
     cdef const double[::1] rewards, weights
     cdef const int64_t[::1] offsets  # [episode + 1]
-    cdef Py_ssize_t state_count, max_length
+    cdef Py_ssize_t state_count
 
     def __cinit__(
         self, lengths, pairs, rewards not None, weights, pair_states, Py_ssize_t state_count
@@ -20,7 +20,7 @@ cdef class TransitionCounter:
         lengths = copy_indices("lengths", lengths, 1, len(self.pairs) + 1)
         self.offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
         self.rewards, self.weights = rewards, weights
-        self.state_count, self.max_length = state_count, lengths.max()
+        self.state_count = state_count
         self._check_step_count("lengths", self.offsets[len(lengths)])
         self._check_step_count("rewards", len(self.rewards))
         if weights is not None:
@@ -33,17 +33,17 @@ cdef class TransitionCounter:
     cdef _check_episodes(self, episodes):
         return copy_indices("episodes", episodes, 0, len(self.offsets) - 1)
 
-    def compute_visit_times(self):
-        """Return the earliest and the latest time step of each state."""
-        result = np.tile(np.int32([self.max_length, 0]), (self.state_count, 1))
-        cdef int32_t[:, ::1] times = result
+    def has_state_at_two_times(self):
+        """Return whether any state occurs at different time steps."""
+        cdef int64_t[::1] times = np.full(self.state_count, -1, np.int64)
         cdef Py_ssize_t episode, time, state
         for episode in range(len(self.offsets) - 1):
             for time in range(self.offsets[episode + 1] - self.offsets[episode]):
                 state = self.pair_states[self.pairs[self.offsets[episode] + time]]
-                times[state, 0] = min(times[state, 0], time)
-                times[state, 1] = max(times[state, 1], time)
-        return result.T
+                if times[state] not in (-1, time):
+                    return True
+                times[state] = time
+        return False
 
     def count_transitions(self, episodes):
         """Return the visits and reward sums by pair, and the key and weight of each transition.

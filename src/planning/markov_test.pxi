@@ -11,7 +11,9 @@ cdef double SIGNIFICANCE = 1e-4  # of one test; a run makes one each time its st
 cdef enum:
     MIN_SAMPLE_STEPS = 128
     MAX_CELLS_PER_STEP = 8  # a sparser sample is not worth testing
-    BASE_SAMPLE_STEPS = 1 << 14  # beyond this, a sample has 1 in 64 of the steps so far
+    BASE_SAMPLE_STEPS = 1 << 14  # beyond this, a sample grows with the steps so far
+    STEPS_PER_SAMPLED_STEP = 64
+    TAILS_PER_PAIR = 12  # two tails of three martingales, for each of two targets
     MAX_SAMPLE_STEPS = 1 << 17
 
 cdef struct PairStatistics:
@@ -63,9 +65,8 @@ cdef class MarkovTest:
             hash_next_states(self)
             self.rejected |= test_pairs(self, statistics, 0)
         self.size = 0
-        self.capacity = <Py_ssize_t>min(
-            self.step_count, BASE_SAMPLE_STEPS + self.step_count / 64, <double>MAX_SAMPLE_STEPS
-        )
+        cdef double limit = BASE_SAMPLE_STEPS + self.step_count / STEPS_PER_SAMPLED_STEP
+        self.capacity = <Py_ssize_t>min(self.step_count, limit, <double>MAX_SAMPLE_STEPS)
         self.resume_at = INFINITY if self.rejected else 2 * self.step_count - self.capacity
         return 0
 
@@ -165,7 +166,7 @@ cdef bint test_pairs(MarkovTest test, PairStatistics* statistics, double gamma) 
         add_martingale(&pair.clock, following, steps[t].age - pair.mean_age)
         tail, pair.tail = following, tail
         add_martingale(&tail, pair.tail, gamma)
-    cdef double threshold = 2 * log(12 * pair_count / SIGNIFICANCE)
+    cdef double threshold = 2 * log(TAILS_PER_PAIR * pair_count / SIGNIFICANCE)
     for t in range(test.size):
         pair = &statistics[steps[t].cell]
         score = max(compute_score(pair.next_step), compute_score(pair.window))

@@ -13,7 +13,7 @@ from scipy import stats
 import mcx
 from mcx._core.blackjack import compute_reward, describe_hand, get_card
 from mcx.envs import Blackjack
-from mcx.mdp.finite_mdp import TERMINATED
+from mcx.mdp.sparse_mdp import TERMINATED
 
 STICK, HIT = 0, 1
 MIN_P_VALUE = 1e-4

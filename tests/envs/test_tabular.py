@@ -11,7 +11,8 @@ from scipy import sparse
 
 import mcx
 from mcx.envs import TabularEnv
-from mcx.mdp.finite_mdp import TERMINATED, build_model
+from mcx.mdp.finite_mdp import build_model
+from mcx.mdp.sparse_mdp import TERMINATED
 
 TERMINATE = [(1.0, 0, 0.0, True)]
 SHOP = {

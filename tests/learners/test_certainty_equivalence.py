@@ -115,3 +115,15 @@ def test_memory_follows_distinct_transitions_not_rewards():
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[-1] - sizes[0] < 20_000
+
+
+def test_a_large_model_is_planned_on_some_calls_also_after_a_load(tmp_path):
+    policy, learner = mcx.Policy(), CertaintyEquivalence(0.9)
+    learner(mcx.Episodes([[(state, 0, 0.0)] for state in range(10_000)]), policy)
+    policy.save(tmp_path / "policy.mcx")
+    histories = []
+    for table in policy, mcx.Policy.load(tmp_path / "policy.mcx"):
+        histories.append([learner([(0, 0, 1.0)], table) or table.value(0, 0) for _ in range(24)])
+    is_current = np.isclose(histories[0], [count / (count + 1) for count in range(1, 25)])
+    assert histories[0] == histories[1]
+    assert 2 <= is_current.sum() <= 12

@@ -1,5 +1,6 @@
 """The solver and policy evaluation on ragged MDPs, against dense algebra and enumeration."""
 
+import pickle
 from itertools import pairwise, product
 
 import numpy as np
@@ -41,7 +42,7 @@ def sum_rewards(matrix, rewards, step_count):
 def test_discounted_solution_is_the_best_of_all_policies(seed, gamma, max_backups):
     mdp, transitions = build_mdp(seed)
     values = {
-        pairs: np.linalg.solve(np.eye(4) - gamma * transitions[pairs, :], mdp.reward[pairs,])
+        pairs: np.linalg.solve(np.eye(4) - gamma * transitions[pairs, :], mdp.pair_reward[pairs,])
         for pairs in product(*PAIR_RANGES)
     }
     best = max(values, key=lambda pairs: values[pairs].sum())
@@ -56,7 +57,7 @@ def test_discounted_solution_is_the_best_of_all_policies(seed, gamma, max_backup
 def test_finite_horizon_solution_is_near_the_best_stationary_policy(seed, max_steps):
     mdp, transitions = build_mdp(seed)
     scores = {
-        pairs: sum_rewards(transitions[pairs, :], mdp.reward[pairs,], max_steps).mean()
+        pairs: sum_rewards(transitions[pairs, :], mdp.pair_reward[pairs,], max_steps).mean()
         for pairs in product(*PAIR_RANGES)
     }
     solution = solve_mdp(mdp, FiniteHorizon(max_steps))
@@ -67,7 +68,7 @@ def test_value_history_matches_dense_backward_induction():
     mdp, transitions = build_mdp(0)
     expected = [np.zeros(4)]
     for _ in range(6):
-        action_values = mdp.reward + 0.9 * transitions @ expected[0]
+        action_values = mdp.pair_reward + 0.9 * transitions @ expected[0]
         expected.insert(0, np.array([action_values[pairs].max() for pairs in PAIR_RANGES]))
     assert compute_value_history(mdp, FiniteHorizon(6, 0.9)) == pytest.approx(np.array(expected))
 
@@ -80,7 +81,7 @@ def test_a_stochastic_policy_is_evaluated(objective, step_count):
     mdp, transitions = build_mdp(0)
     policy = 1 / np.diff(STATE_OFFSETS)[mdp.pair_state]
     mixing = policy * (mdp.pair_state == np.arange(4)[:, None])
-    expected = sum_rewards(0.9 * mixing @ transitions, mixing @ mdp.reward, step_count)
+    expected = sum_rewards(0.9 * mixing @ transitions, mixing @ mdp.pair_reward, step_count)
     assert evaluate_policy(mdp.apply_policy(policy), objective)[0] == pytest.approx(expected, 1e-12)
 
 
@@ -96,3 +97,11 @@ def test_a_state_with_no_available_pair_has_the_lowest_value():
 def test_the_arrays_cannot_be_changed():
     with pytest.raises(ValueError, match="read-only"):
         build_mdp(0)[0].probability[0] = 1
+
+
+def test_a_solved_mdp_pickles_without_its_compiled_view():
+    mdp, _ = build_mdp(0)
+    expected = solve_mdp(mdp, Discounted(0.9)).values
+    assert solve_mdp(pickle.loads(pickle.dumps(mdp)), Discounted(0.9)).values == pytest.approx(
+        expected
+    )

@@ -30,7 +30,7 @@ def exercise_weights(weights: PerDecisionWeights):
 def exercise_counter(counter: TransitionCounter):
     counter.count_transitions([0])
     counter.compute_history_products(make_halves(3), make_halves(3), make_halves(2))
-    counter.compute_visit_times()
+    counter.has_state_at_two_times()
 
 
 ENTRY_POINTS = {
@@ -57,7 +57,7 @@ ENTRY_POINTS = {
         make_weights, "estimate_mean_return", make_halves(3), 0.9
     ),
     "TransitionCounter": lambda: [TransitionCounter, *make_counter_arguments()],
-    "TransitionCounter.compute_visit_times": bind_method(make_counter, "compute_visit_times"),
+    "TransitionCounter.has_state_at_two_times": bind_method(make_counter, "has_state_at_two_times"),
     "TransitionCounter.count_transitions": bind_method(
         make_counter, "count_transitions", make_ints(1, 0)
     ),
