@@ -86,7 +86,7 @@ class CertaintyEquivalence(Learner):
         return CountingRule(1.0, self.truncation)
 
 
-class TransitionCounter(Learner):
+class CountingLearner(Learner):
     """Counts into the table of `explorer`, and leaves the planning to `train`."""
 
     truncation = "bootstrap"

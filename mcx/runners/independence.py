@@ -94,4 +94,4 @@ class ReplayCheck:
         for index in count():
             runner = runners[index % len(runners)]
             runner.reset_seed = index if seeder.seeds_reset else None
-            yield runner.play_episode()
+            yield runner.record_steps()

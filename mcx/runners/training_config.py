@@ -7,7 +7,7 @@ from mcx._core.envs import TransitionSource
 from mcx._core.planning import Agent, Explorer
 from mcx.common.validation import check_fraction
 from mcx.learners.base import Learner
-from mcx.learners.certainty_equivalence import TransitionCounter
+from mcx.learners.certainty_equivalence import CountingLearner
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import Strategy
 from mcx.runners.budget import Budget
@@ -53,7 +53,7 @@ class TrainingConfig(SamplingConfig):
         """Return each learner that reads the steps, with the table that it updates."""
         if self.explorer is None:
             return [(self.learner, self.policy)]
-        counting = TransitionCounter(self.explorer), self.explorer.table
+        counting = CountingLearner(self.explorer), self.explorer.table
         if self.explorer.table is self.policy:
             return [counting]
         return [counting, (self.learner, self.policy)]

@@ -1,4 +1,4 @@
-"""The table of hand values, and the creation and inspection of shoes."""
+"""Cards, hand values and shoes, and the random numbers that shuffle and deal them."""
 
 # A multiset of cards as four bit fields, so that integer addition is multiset union. From the
 # lowest bit: hard total (an ace is 1), number of aces, number of cards, signed Hi-Lo count.

@@ -22,7 +22,7 @@ cdef struct ShoeRecords:
 
 @cython.internal
 cdef class ShoeRollout(SimulatorRollout):
-    """The base class. `play` uses the simulator until `prepare` has set `automaton`."""
+    """The base class. It uses the simulator until `prepare_tables` has set `automaton`."""
 
     cdef bytes initial_memory
     cdef Shoe* shoe  # in `initial_memory`; NULL if the run cannot use lockstep
@@ -49,13 +49,15 @@ cdef class ShoeRollout(SimulatorRollout):
         self.lanes = ShoeLanes()
         return self.lanes.allocate(self.shoe, &self.stream.generator)
 
-    cdef int play(self, Py_ssize_t quota, double mean_length, EpisodeSlice* played) except -1 nogil:
+    cdef int sample_slice(
+        self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
+    ) except -1 nogil:
         cdef void* first = <void*>self if self.first is None else <void*>self.first
         if (
             (<ShoeRollout>first).automaton is None
             or quota < MIN_REPORTED_SHOES * self.max_shoe_rounds
         ):
-            return SimulatorRollout.play(self, quota, mean_length, played)
+            return SimulatorRollout.sample_slice(self, quota, mean_length, episode_slice)
         if self.lanes is None:
             self.allocate_lanes()
         cdef DealRequest* request = &self.lanes.request
@@ -67,18 +69,18 @@ cdef class ShoeRollout(SimulatorRollout):
         cdef ShoeRecords records
         cdef Py_ssize_t lane
         records.outcomes = (<ShoeRollout>first).automaton.outcomes
-        played[0] = EpisodeSlice(self.scratch + self.scratch_size, EpisodeTotals(0, 0, 0, 0))
+        episode_slice[0] = EpisodeSlice(self.scratch + self.scratch_size, EpisodeTotals(0, 0, 0, 0))
         for lane in range(SHOE_LANES):
-            if played.totals.episodes + self.max_shoe_rounds > quota:
+            if episode_slice.totals.episodes + self.max_shoe_rounds > quota:
                 break
             records.next = request.records + lane * request.record_stride
             records.end = request.records + request.record_ends[lane]
-            self.prepend_steps(records, played)
-        played.totals.steps = self.scratch + self.scratch_size - played.steps
-        return poll_interrupt(&self.poller, played.totals.steps)
+            self.prepend_steps(records, episode_slice)
+        episode_slice.totals.steps = self.scratch + self.scratch_size - episode_slice.steps
+        return poll_interrupt(&self.poller, episode_slice.totals.steps)
 
-    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* played) noexcept nogil:
-        """Write the steps of one shoe's records below `played.steps`, and add to its totals."""
+    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* episode_slice) noexcept nogil:
+        """Prepend the steps of one shoe's records to `episode_slice`, and add to its totals."""
 
 
 @cython.final
@@ -91,7 +93,7 @@ cdef class BlackjackRollout(ShoeRollout):
         SimulatorRollout.start(self, seed, first)
         return self.configure(first, sizeof(BlackjackGame), BEST_TOTAL)
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil:
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil:
         cdef Py_ssize_t state, node
         cdef double probability
         if self.shoe == NULL or episodes < MIN_REPORTED_SHOES * self.max_shoe_rounds:
@@ -110,8 +112,8 @@ cdef class BlackjackRollout(ShoeRollout):
             self.thresholds[node] = <uint32_t>(min(probability, 1.0) * 2.0**31 + 0.5)
         return 0
 
-    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* played) noexcept nogil:
-        cdef Step* step = played.steps
+    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* episode_slice) noexcept nogil:
+        cdef Step* step = episode_slice.steps
         cdef const Step* outcome
         cdef Py_ssize_t episode_count = 0
         cdef double reward = 0
@@ -125,9 +127,9 @@ cdef class BlackjackRollout(ShoeRollout):
             episode_count += outcome.flags  # EPISODE_END or 0
             reward += outcome.reward
             records.next += 1
-        played.steps = step
-        played.totals.episodes += episode_count
-        played.totals.reward += reward
+        episode_slice.steps = step
+        episode_slice.totals.episodes += episode_count
+        episode_slice.totals.reward += reward
 
 
 @cython.final
@@ -140,7 +142,7 @@ cdef class CasinoRollout(ShoeRollout):
         SimulatorRollout.start(self, seed, first)
         return self.configure(first, sizeof(CasinoGame), MAX_HANDS * BEST_TOTAL)
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil:
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil:
         cdef double previous_count = self.episode_count
         self.episode_count += episodes
         if self.shoe == NULL:
@@ -168,11 +170,11 @@ cdef class CasinoRollout(ShoeRollout):
                 actions[pair // CASINO_ACTIONS] = pair % CASINO_ACTIONS
         return bytes(actions)
 
-    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* played) noexcept nogil:
+    cdef void prepend_steps(self, ShoeRecords records, EpisodeSlice* episode_slice) noexcept nogil:
         if self.lanes.request.decision_kind == BUILT_IN:
-            prepend_returns(records, played)
+            prepend_returns(records, episode_slice)
         else:
-            prepend_casino_steps(self.get_game(), records, played)
+            prepend_casino_steps(self.get_game(), records, episode_slice)
 
 
 cdef inline double sum_split_payoffs(
@@ -186,8 +188,8 @@ cdef inline double sum_split_payoffs(
     return payoff
 
 
-cdef inline void prepend_returns(ShoeRecords records, EpisodeSlice* played) noexcept nogil:
-    cdef Step* step = played.steps
+cdef inline void prepend_returns(ShoeRecords records, EpisodeSlice* episode_slice) noexcept nogil:
+    cdef Step* step = episode_slice.steps
     cdef const uint32_t* hands
     cdef double reward = 0
     while records.next < records.end:
@@ -202,16 +204,16 @@ cdef inline void prepend_returns(ShoeRecords records, EpisodeSlice* played) noex
             )
         reward += step.reward
         records.next += 1
-    played.totals.episodes += played.steps - step
-    played.totals.reward += reward
-    played.steps = step
+    episode_slice.totals.episodes += episode_slice.steps - step
+    episode_slice.totals.reward += reward
+    episode_slice.steps = step
 
 
 cdef inline void prepend_casino_steps(
-    const CasinoGame* game, ShoeRecords records, EpisodeSlice* played
+    const CasinoGame* game, ShoeRecords records, EpisodeSlice* episode_slice
 ) noexcept nogil:
     """A pair record begins a step, and an outcome record sets its reward as the simulator does."""
-    cdef Step* step = played.steps
+    cdef Step* step = episode_slice.steps
     cdef Step continuing = Step(0, 0, 0)
     cdef const Step* outcomes[2]
     cdef uint32_t[MAX_HANDS] hands
@@ -244,5 +246,5 @@ cdef inline void prepend_casino_steps(
                 pair // CASINO_ACTIONS % CARD_VALUES + 1,
             )
             step.reward, step.flags = expected - paid, 0
-    add_totals(&played.totals, compute_totals(step, played.steps - step).totals)
-    played.steps = step
+    add_totals(&episode_slice.totals, compute_totals(step, episode_slice.steps - step).totals)
+    episode_slice.steps = step

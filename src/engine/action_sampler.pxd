@@ -47,7 +47,7 @@ cdef class ActionSampler:
     cdef bint fixed, exploring_starts
     cdef public bint returns_only  # a rollout may write one step an episode, holding its return
     cdef double epsilon
-    cdef Py_ssize_t state_count  # of the space, when `extend` last ran
+    cdef Py_ssize_t state_count  # of the space, when `extend_states` last ran
     cdef PairProbabilities greedy  # the probabilities when not exploring, or the fixed strategy
     cdef double* uniform  # by pair: the probabilities when exploring
     cdef ArgmaxCache* argmax_cache  # by state, over its legal pairs
@@ -64,7 +64,7 @@ cdef class ActionSampler:
 
     cdef Buffer uniform_buffer, list_buffer, argmax_buffer, revision_buffer, entry_buffer
 
-    cdef int extend(self) except -1
+    cdef int extend_states(self) except -1
     cdef bint update_greedy_actions(self, Py_ssize_t state, const double* values) noexcept nogil
     cdef void prefetch_state(self, Py_ssize_t state) noexcept nogil
     cdef void set_epsilon(self, double epsilon) noexcept nogil

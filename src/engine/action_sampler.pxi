@@ -18,7 +18,7 @@ cdef class ActionSampler:
         self.fallback_after = PY_SSIZE_T_MAX
         self.uniform_buffer, self.list_buffer, self.argmax_buffer = Buffer(), Buffer(), Buffer()
         self.revision_buffer, self.entry_buffer = Buffer(), Buffer()
-        self.extend()
+        self.extend_states()
 
     @property
     def probabilities(self):
@@ -26,13 +26,13 @@ cdef class ActionSampler:
         cdef Py_ssize_t size = self.state_count * self.table.action_count * sizeof(double)
         return memoryview((<char*>self.greedy.values)[:size]).cast("d")
 
-    cdef int extend(self) except -1:
+    cdef int extend_states(self) except -1:
         """Add the states that the space has gained, with every legal action greedy."""
         cdef Py_ssize_t state, pair, legal_count, width = self.table.action_count
         cdef Py_ssize_t count = self.space.state_count
-        self.greedy.extend()
+        self.greedy.extend_states()
         if self.fallback is not None:
-            self.fallback.extend()
+            self.fallback.extend_states()
         self.uniform = <double*>self.uniform_buffer.reserve(count * width * sizeof(double))
         self.state_revisions = <Py_ssize_t*>self.revision_buffer.reserve(count * sizeof(Py_ssize_t))
         for state in range(self.state_count, count):

@@ -8,8 +8,8 @@ cdef class RolloutBlock:
     cdef Rollout rollout
     cdef Py_ssize_t quota  # episodes in this batch
     cdef EpisodeTotals totals  # in this batch
-    cdef Py_ssize_t kept, capacity  # steps at the end of kept_buffer, and its size in steps
-    cdef Buffer kept_buffer
+    cdef Py_ssize_t stored_count, capacity  # steps at the end of step_buffer, and its size in steps
+    cdef Buffer step_buffer
 
     # Working memory for subclasses of BlockScheduler.
     cdef Buffer local_stats_buffer, state_stats_buffer, number_buffer, epoch_buffer
@@ -17,8 +17,8 @@ cdef class RolloutBlock:
     cdef VisitEpochs visit_epochs
     cdef object workspace
 
-    cdef int keep(self, EpisodeSlice played) except -1 nogil
-    cdef Step* kept_steps(self) noexcept nogil
+    cdef int store_steps(self, EpisodeSlice episode_slice) except -1 nogil
+    cdef Step* get_stored_steps(self) noexcept nogil
 
 
 cdef class BlockScheduler:
@@ -45,7 +45,7 @@ cdef class BlockScheduler:
     # Hooks for subclasses.
     cdef Rollout create_rollout(self)
     cdef int prepare_batch(self, double episodes, double steps) except -1 nogil
-    cdef int play_block(self, RolloutBlock block) except -1 nogil
-    cdef int process_slice(self, RolloutBlock block, EpisodeSlice played) except -1 nogil
+    cdef int sample_block(self, RolloutBlock block) except -1 nogil
+    cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil
     cdef int reduce_block(self, RolloutBlock block) except -1 nogil
     cdef int extend_space(self) except -1

@@ -15,27 +15,31 @@ cdef double MIN_PARALLEL_SECONDS = 1e-4
 @cython.final
 cdef class RolloutBlock:
     def __cinit__(self):
-        self.kept_buffer, self.number_buffer, self.epoch_buffer = Buffer(), Buffer(), Buffer()
+        self.step_buffer, self.number_buffer, self.epoch_buffer = Buffer(), Buffer(), Buffer()
         self.local_stats_buffer, self.state_stats_buffer = Buffer(), Buffer()
 
-    cdef int keep(self, EpisodeSlice played) except -1 nogil:
+    cdef int store_steps(self, EpisodeSlice episode_slice) except -1 nogil:
         """Store these steps until the block is reduced.
 
         They are prepended, so that all are in the reverse of the order sampled. Any other order
         would bias a step-size update, because the last episode of a slice tends to be long.
         """
-        cdef Py_ssize_t size = played.totals.steps, capacity = 2 * (self.kept + size)
+        cdef Py_ssize_t size = episode_slice.totals.steps, capacity = 2 * (self.stored_count + size)
         cdef Step* memory
-        if self.kept + size > self.capacity:
-            memory = <Step*>self.kept_buffer.reserve(capacity * sizeof(Step))
-            memmove(memory + capacity - self.kept, self.kept_steps(), self.kept * sizeof(Step))
+        if self.stored_count + size > self.capacity:
+            memory = <Step*>self.step_buffer.reserve(capacity * sizeof(Step))
+            memmove(
+                memory + capacity - self.stored_count,
+                self.get_stored_steps(),
+                self.stored_count * sizeof(Step),
+            )
             self.capacity = capacity
-        self.kept += size
-        memcpy(self.kept_steps(), played.steps, size * sizeof(Step))
+        self.stored_count += size
+        memcpy(self.get_stored_steps(), episode_slice.steps, size * sizeof(Step))
         return 0
 
-    cdef Step* kept_steps(self) noexcept nogil:
-        return <Step*>self.kept_buffer.data + self.capacity - self.kept
+    cdef Step* get_stored_steps(self) noexcept nogil:
+        return <Step*>self.step_buffer.data + self.capacity - self.stored_count
 
 
 cdef class BlockScheduler:
@@ -67,28 +71,28 @@ cdef class BlockScheduler:
 
     cdef int prepare_batch(self, double episodes, double steps) except -1 nogil:
         """Update whatever the blocks share, before a batch of about this size."""
-        return (<RolloutBlock>self.blocks[0]).rollout.prepare(episodes, steps)
+        return (<RolloutBlock>self.blocks[0]).rollout.prepare_tables(episodes, steps)
 
-    cdef int play_block(self, RolloutBlock block) except -1 nogil:
+    cdef int sample_block(self, RolloutBlock block) except -1 nogil:
         """Sample the rest of the block's quota, unless its rollout suspends. Runs on any thread."""
-        cdef EpisodeSlice played
+        cdef EpisodeSlice episode_slice
         cdef Py_ssize_t quota, step_quota
         while True:
             quota = block.quota - block.totals.episodes
             step_quota = self.block_step_limit - block.totals.steps
             if quota <= 0 or step_quota <= 0:
                 break
-            block.rollout.play(quota, self.mean_length, &played)
+            block.rollout.sample_slice(quota, self.mean_length, &episode_slice)
             if block.rollout.suspended:
                 return 0
-            if played.totals.episodes > quota or played.totals.steps > step_quota:
-                played = take_first_episodes(played, quota, step_quota)
-            add_totals(&block.totals, played.totals)
-            self.process_slice(block, played)
+            if episode_slice.totals.episodes > quota or episode_slice.totals.steps > step_quota:
+                episode_slice = take_first_episodes(episode_slice, quota, step_quota)
+            add_totals(&block.totals, episode_slice.totals)
+            self.process_slice(block, episode_slice)
         block.rollout.end_block()
         return 0
 
-    cdef int process_slice(self, RolloutBlock block, EpisodeSlice played) except -1 nogil:
+    cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil:
         """Runs on any thread, as the block's episodes are sampled."""
         return 0
 
@@ -98,7 +102,7 @@ cdef class BlockScheduler:
 
     cdef int extend_space(self) except -1:
         """Runs on one thread, after the state space has grown."""
-        return self.sampler.extend()
+        return self.sampler.extend_states()
 
     cdef int begin(self) except -1:
         """Call before any batches, and clear `running` after them unless they raised."""
@@ -220,7 +224,7 @@ cdef int run_block_task(void* owner, Py_ssize_t k, Py_ssize_t worker_index) exce
         if scratch[0] == NULL:
             raise MemoryError(f"no memory for max_steps={(<BlockScheduler>owner).max_steps:,}")
     (<RolloutBlock>block).rollout.scratch = scratch[0]
-    return (<BlockScheduler>owner).play_block(<RolloutBlock>block)
+    return (<BlockScheduler>owner).sample_block(<RolloutBlock>block)
 
 
 cdef bint is_suspended(BlockScheduler self, Py_ssize_t count) noexcept nogil:
@@ -243,18 +247,18 @@ cdef int finish_block(BlockScheduler self, RolloutBlock block) except -1 nogil:
     cdef Py_ssize_t steps = block.totals.steps
     self.reduce_block(block)
     add_totals(&self.totals, block.totals)
-    block.totals, block.kept = EpisodeTotals(0, 0, 0, 0), 0
+    block.totals, block.stored_count = EpisodeTotals(0, 0, 0, 0), 0
     return poll_interrupt(&self.poller, steps)
 
 
 cdef EpisodeSlice take_first_episodes(
-    EpisodeSlice played, Py_ssize_t quota, Py_ssize_t step_quota
+    EpisodeSlice episode_slice, Py_ssize_t quota, Py_ssize_t step_quota
 ) noexcept nogil:
     """Keep the episodes sampled first, up to the one that reaches either quota."""
-    cdef Py_ssize_t t = played.totals.steps - 1, is_end
+    cdef Py_ssize_t t = episode_slice.totals.steps - 1, is_end
     while True:
-        is_end = played.steps[t].flags & EPISODE_END
+        is_end = episode_slice.steps[t].flags & EPISODE_END
         quota -= is_end
-        if is_end & ((quota == 0) | (played.totals.steps - t >= step_quota)):
-            return compute_totals(played.steps + t, played.totals.steps - t)
+        if is_end & ((quota == 0) | (episode_slice.totals.steps - t >= step_quota)):
+            return compute_totals(episode_slice.steps + t, episode_slice.totals.steps - t)
         t -= 1

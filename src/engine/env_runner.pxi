@@ -35,7 +35,7 @@ cdef class EnvRunner:
         self.reset_seed = int(self.random.words(1)[0] >> 33)  # some environments accept 31 bits
         self.probabilities, self.all_legal = np.empty(self.action_count), b"\1" * self.action_count
 
-    def play_episode(self):
+    def record_steps(self):
         """Sample one episode, and return `(steps, final_state, masks)`.
 
         A step is `(state, action, reward, probability)`. `final_state` is None unless the episode

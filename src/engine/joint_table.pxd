@@ -30,4 +30,4 @@ cdef class JointTable:
     cdef double steps_since_build
     cdef Buffer row_buffer, entry_buffer, scratch_buffer
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil

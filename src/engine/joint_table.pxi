@@ -35,7 +35,7 @@ cdef class JointTable:
         self.sampler, self.mdp = sampler, <CompiledMDP?>sampler.source
         self.row_buffer, self.entry_buffer, self.scratch_buffer = Buffer(), Buffer(), Buffer()
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil:
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil:
         """Set `has_states` and `has_start` for this much sampling under the current policy."""
         cdef Py_ssize_t revision = self.sampler.revision, state_count = self.mdp.state_count
         cdef bint explores = self.sampler.exploring_starts

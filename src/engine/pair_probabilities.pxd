@@ -6,4 +6,4 @@ cdef class PairProbabilities:
     cdef double* values  # by pair
     cdef Buffer buffer
 
-    cdef int extend(self) except -1
+    cdef int extend_states(self) except -1

@@ -7,9 +7,9 @@ cdef class PairProbabilities:
 
     def __cinit__(self, StateActionSpace space not None, strategy):
         self.space, self.strategy, self.buffer = space, strategy, Buffer()
-        self.extend()
+        self.extend_states()
 
-    cdef int extend(self) except -1:
+    cdef int extend_states(self) except -1:
         """Add the states that the space has gained. This may move `values`."""
         cdef Py_ssize_t k, first = self.state_count * self.space.action_count
         cdef Py_ssize_t count = self.space.state_count * self.space.action_count - first

@@ -11,11 +11,13 @@ cdef class Rollout:
         """
         raise NotImplementedError
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil:
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil:
         """Update the shared tables before a batch of about this size. Called on `first` alone."""
         return 0
 
-    cdef int play(self, Py_ssize_t quota, double mean_length, EpisodeSlice* played) except -1 nogil:
+    cdef int sample_slice(
+        self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
+    ) except -1 nogil:
         """Sample at least one whole episode, unless suspended. The scheduler drops the episodes
         after the first `quota`. The slice must stay valid until the next call."""
         raise NotImplementedError
@@ -24,5 +26,5 @@ cdef class Rollout:
         """Discard any episodes sampled in advance, because the policy may now change."""
 
     cdef int resume(self) except -1:
-        """Add the state that suspended `play` to the space, while no other thread is sampling."""
+        """Add the state that suspended `sample_slice`, while no other thread is sampling."""
         raise NotImplementedError

@@ -21,7 +21,7 @@ cdef class SimulatorRollout(Rollout):
         self.slice_buffer, self.min_block_steps = Buffer(), LANE_STEPS
         return 0
 
-    cdef int play(
+    cdef int sample_slice(
         self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
     ) except -1 nogil:
         cdef Py_ssize_t k, t, size = 0

@@ -45,10 +45,10 @@ cdef class TableRollout(Rollout):
         seed_stream(&self.generator, seed)
         return 0
 
-    cdef int prepare(self, double episodes, double steps) except -1 nogil:
-        return self.joint.prepare(episodes, steps)
+    cdef int prepare_tables(self, double episodes, double steps) except -1 nogil:
+        return self.joint.prepare_tables(episodes, steps)
 
-    cdef int play(
+    cdef int sample_slice(
         self, Py_ssize_t quota, double mean_length, EpisodeSlice* episode_slice
     ) except -1 nogil:
         cdef Step* top = get_lane_top(self, LANES - 1)
@@ -111,11 +111,11 @@ cdef void sample_lanes(TableRollout self, Py_ssize_t quota, double mean_length) 
     while self.rows < rows:
         strip = min(rows - self.rows, safe_rows, <Py_ssize_t>STRIP_ROWS)
         if self.joint.has_start:
-            play_strip(self, strip, True, True)
+            sample_rows(self, strip, True, True)
         elif self.joint.has_states:
-            play_strip(self, strip, True, False)
+            sample_rows(self, strip, True, False)
         else:
-            play_strip(self, strip, False, False)
+            sample_rows(self, strip, False, False)
         safe_rows -= strip
         if safe_rows == 0:
             safe_rows = truncate_lanes(self)
@@ -130,7 +130,7 @@ cdef void refill_starts(TableRollout self) noexcept nogil:
         self.start_nodes[k] = sample_start(&starts, words.halves[k])
 
 
-cdef inline void play_strip(
+cdef inline void sample_rows(
     TableRollout self, Py_ssize_t rows, bint joint, bint joint_start
 ) noexcept nogil:
     """Each lookup is made for all lanes before the next, which doubles how many overlap."""

@@ -7,7 +7,6 @@ cdef class EpisodeStore:
     cdef double* probabilities  # in batch order; NULL if none were logged
     cdef const int64_t[::1] lengths
     cdef const int64_t[::1] offsets  # of each episode, then EPISODES_AHEAD + 1 copies of `size`
-    cdef readonly bint has_sure_steps  # some logged probability is 1
     cdef bint lacks_final_state  # some truncated episode has no final state
     cdef bint repeats, has_truncation  # as in StepBatch
 

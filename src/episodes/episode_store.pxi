@@ -132,7 +132,7 @@ cdef inline int pack_steps(
         steps[index].flags |= EPISODE_END
     if max_probability > 1:
         raise ValueError(f"probabilities must be at most 1, got {max_probability}")
-    packer.store.has_sure_steps, packer.store.repeats = max_probability == 1, all_flags != 0
+    packer.store.repeats = all_flags != 0
     return 0
 
 

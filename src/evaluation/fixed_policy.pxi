@@ -86,10 +86,10 @@ cdef class EpisodeCollector(BlockScheduler):
         return [np.concatenate(column) for column in zip(*block_columns)]
 
     cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil:
-        return block.keep(episode_slice)
+        return block.store_steps(episode_slice)
 
     cdef int reduce_block(self, RolloutBlock block) except -1 nogil:
-        return append_columns(self.block_columns, block.kept_steps(), block.totals)
+        return append_columns(self.block_columns, block.get_stored_steps(), block.totals)
 
 
 cdef int append_columns(list columns, const Step* steps, EpisodeTotals totals) except -1 with gil:

@@ -22,7 +22,7 @@ cdef class PairedEvaluator(ReturnEvaluator):
             return PairedTableRollout(self.samplers, self.gamma)
         return PairedSimulatorRollout(self.samplers, self.gamma)
 
-    cdef int play_block(self, RolloutBlock block) except -1 nogil:
+    cdef int sample_block(self, RolloutBlock block) except -1 nogil:
         cdef PyObject* rollout = <PyObject*>block.rollout
         while block.totals.episodes < block.quota and block.totals.steps < self.block_step_limit:
             (<PairedRollout>rollout).sample_chunk(
@@ -36,5 +36,5 @@ cdef class PairedEvaluator(ReturnEvaluator):
 
     cdef int extend_space(self) except -1:
         for sampler in self.samplers:
-            (<ActionSampler>sampler).extend()
+            (<ActionSampler>sampler).extend_states()
         return 0

@@ -64,7 +64,9 @@ cdef class PackedTable:
             self.is_stale = self.off_target + pair_count
             create_entries(self)
 
-    cdef bint prepare(self, const double* target, double episodes, double steps) noexcept nogil:
+    cdef bint prepare_tables(
+        self, const double* target, double episodes, double steps
+    ) noexcept nogil:
         """Update the rows if this much sampling amortises that, and return whether it did.
 
         `target` holds probabilities by pair, or is NULL.

@@ -42,7 +42,7 @@ cdef class PolicyImprover:
         self.values = np.empty(self.space.action_count)
         self.dirty_buffer, self.flag_buffer = Buffer(), Buffer()
 
-    cdef int extend(self) except -1:
+    cdef int extend_states(self) except -1:
         """Add the states that the space has gained."""
         cdef Py_ssize_t state, count = self.space.state_count
         self.dirty_states = <int32_t*>self.dirty_buffer.reserve((count + 1) * sizeof(int32_t))

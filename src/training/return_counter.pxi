@@ -27,7 +27,7 @@ cdef class ReturnCounter:
     def __cinit__(self, ActionSampler sampler not None):
         self.sampler, self.count_buffer = sampler, Buffer()
 
-    cdef int prepare(
+    cdef int prepare_tables(
         self, BlockScheduler scheduler, const UpdateContext* context, double episodes, double steps
     ) except -1 nogil:
         """Return whether counting applies to this batch of an averaging learner, and is faster."""
@@ -73,9 +73,9 @@ cdef class ReturnCounter:
             return False
         if self.block_count < scheduler.block_count:
             create_lanes(self, scheduler)
-        return self.table.prepare(target, episodes, steps)
+        return self.table.prepare_tables(target, episodes, steps)
 
-    cdef int play_block(self, BlockScheduler scheduler, RolloutBlock block) except -1 nogil:
+    cdef int sample_block(self, BlockScheduler scheduler, RolloutBlock block) except -1 nogil:
         """Count the block's quota, or as much of it as is sure to stay within its step limit."""
         return count_episodes(self, <CountingLanes>block.workspace, scheduler, block)
 

@@ -17,7 +17,7 @@ cdef class SpaceMapping:
     def __cinit__(self, StateActionSpace space not None, ValueTable table not None):
         self.space, self.table = space, table
 
-    cdef int extend(self) except -1:
+    cdef int extend_states(self) except -1:
         """Add the states that the space has gained. The caller holds the table's lock."""
         if self.space.vocabulary is None:
             map_new_states(self)

@@ -51,12 +51,12 @@ cdef class TableUpdater:
         """Add the states that the space has gained, and initialise `context`."""
         cdef StepBatch* batch = &self.context.batch
         cdef Py_ssize_t state, first_state = self.mapping.state_count
-        self.mapping.extend()
+        self.mapping.extend_states()
         self.rule.init_context(&self.context, self.table, self.step_size_cache)
         batch[0] = make_step_batch(NULL, 0)
         batch.cell_of, batch.row_of = self.mapping.cell_of, self.mapping.row_of
         if self.target is not None:
-            self.target.extend()
+            self.target.extend_states()
             batch.target = ProbabilityView(self.target.values, False)
         if self.space.has_illegal_actions:
             if self.mask_columns is None:
@@ -167,10 +167,10 @@ cdef class TableUpdater:
 
 
 cdef Py_ssize_t drop_truncated_episodes(Step* steps, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t begin, end = 0, kept = 0
+    cdef Py_ssize_t begin, end = 0, step_count = 0
     while end < size:
         begin, end = end, find_episode_end(steps, size, end)
         if not steps[begin].flags & TRUNCATED:
-            memmove(&steps[kept], &steps[begin], (end - begin) * sizeof(Step))
-            kept += end - begin
-    return kept
+            memmove(&steps[step_count], &steps[begin], (end - begin) * sizeof(Step))
+            step_count += end - begin
+    return step_count

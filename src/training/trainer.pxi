@@ -76,7 +76,7 @@ cdef class Trainer(BlockScheduler):
             self.improver.context = &self.updater.context
         if freezes_target:
             self.updater.target = self.improver.target
-        if isinstance(self.sampler.source, CompiledMDP):
+        if self.sampler.source.has_table:
             self.return_counter = ReturnCounter(self.sampler)
 
     def get_totals(self):
@@ -103,12 +103,12 @@ cdef class Trainer(BlockScheduler):
             self.updater.table.lock.leave()
 
     cdef int extend_space(self) except -1:
-        self.sampler.extend()
+        self.sampler.extend_states()
         self.updater.extend_states()
         if self.transition_counter is not None:
             self.transition_counter.extend_states()
         if self.improver is not None:
-            self.improver.extend()
+            self.improver.extend_states()
         return 0
 
     cdef int sample_batch(self, Py_ssize_t quota) except -1 nogil:
@@ -159,21 +159,21 @@ cdef class Trainer(BlockScheduler):
         self.is_counting = (
             self.uses_local_stats
             and self.return_counter is not None
-            and self.return_counter.prepare(self, &self.updater.context, episodes, steps)
+            and self.return_counter.prepare_tables(self, &self.updater.context, episodes, steps)
         )
         return BlockScheduler.prepare_batch(
             self, episodes * (not self.is_counting), steps * (not self.is_counting)
         )
 
-    cdef int play_block(self, RolloutBlock block) except -1 nogil:
+    cdef int sample_block(self, RolloutBlock block) except -1 nogil:
         if self.is_counting:
-            self.return_counter.play_block(self, block)
-        return BlockScheduler.play_block(self, block)
+            self.return_counter.sample_block(self, block)
+        return BlockScheduler.sample_block(self, block)
 
     cdef int process_slice(self, RolloutBlock block, EpisodeSlice episode_slice) except -1 nogil:
         if self.uses_local_stats:
             return self.updater.accumulate_slice(episode_slice, block)
-        return block.keep(episode_slice)
+        return block.store_steps(episode_slice)
 
     cdef int reduce_block(self, RolloutBlock block) except -1 nogil:
         if self.uses_local_stats:
@@ -183,7 +183,7 @@ cdef class Trainer(BlockScheduler):
             if self.improver is not None:
                 self.improver.all_dirty = True
             return 0
-        cdef EpisodeSlice episode_slice = EpisodeSlice(block.kept_steps(), block.totals)
+        cdef EpisodeSlice episode_slice = EpisodeSlice(block.get_stored_steps(), block.totals)
         if self.transition_counter is not None:
             self.transition_counter.learn_slice(episode_slice, <RolloutBlock>self.blocks[0])
         self.updater.learn_slice(episode_slice, <RolloutBlock>self.blocks[0])

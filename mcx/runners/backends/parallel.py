@@ -202,5 +202,5 @@ def _record_blocks(blocks: list[Block], strategies: list[Strategy]) -> list[Epis
         seed_generators(block.seeder.generators, draw_entropy(env_seed))
         for word in reset_seeds.generate_state(block.episode_count).tolist():
             runner.reset_seed = word >> 1  # some environments accept 31 bits
-            records.append(runner.play_episode())
+            records.append(runner.record_steps())
     return [pack_episodes(runner.actions, records)]

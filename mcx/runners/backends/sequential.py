@@ -37,7 +37,7 @@ def create_strategy_runner(
 
 def record_episode(runner: EnvRunner) -> Episode | list[tuple[Any, ...]]:
     """Sample one episode for a learner: a plain list of steps if it terminated and has no masks."""
-    steps, final_state, masks = runner.play_episode()
+    steps, final_state, masks = runner.record_steps()
     if final_state is None and not masks:
         return steps
     action_masks = ActionMasks.from_bytes(runner.actions, masks) if masks else None
@@ -49,12 +49,12 @@ def record_batches(runner: EnvRunner, episode_count: int) -> Iterator[Episodes]:
     size = 1
     while count := min(size, episode_count - runner.episodes):
         deadline = monotonic() + BATCH_SECONDS
-        yield pack_episodes(runner.actions, [runner.play_episode() for _ in range(count)])
+        yield pack_episodes(runner.actions, [runner.record_steps() for _ in range(count)])
         size *= BATCH_GROWTH if monotonic() < deadline else 1
 
 
 def pack_episodes(all_actions: Labels, records: list[tuple[Any, Any, list[bytes]]]) -> Episodes:
-    """Convert results of `EnvRunner.play_episode`."""
+    """Convert results of `EnvRunner.record_steps`."""
     steps = [step for own_steps, _, _ in records for step in own_steps]
     states, actions, rewards, probabilities = ([step[k] for step in steps] for k in range(4))
     action_masks, all_legal = None, b"\1" * len(all_actions)

@@ -8,11 +8,11 @@ def make_runner():
     return StrategyRunner(resolve_env(make_env()), 5, 0, make_policy(), None, False)
 
 
-exercise.register(StrategyRunner, lambda runner: [runner.play_episode() for _ in range(5)])
+exercise.register(StrategyRunner, lambda runner: [runner.record_steps() for _ in range(5)])
 
 ENTRY_POINTS = {
     "EnvRunner": lambda: [EnvRunner, resolve_env(make_env()), 5, 0],
-    "EnvRunner.play_episode": bind_method(make_runner, "play_episode"),
+    "EnvRunner.record_steps": bind_method(make_runner, "record_steps"),
     "StrategyRunner.sample_returns": bind_method(
         make_runner, "sample_returns", make_halves(3), 0.9, list, abs, 7
     ),

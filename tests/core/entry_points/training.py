@@ -22,7 +22,7 @@ from mcx._core.training import (
     count_unvisited_pairs,
 )
 from mcx.envs.adapter import resolve_env
-from mcx.learners.certainty_equivalence import TransitionCounter
+from mcx.learners.certainty_equivalence import CountingLearner
 
 CHECKPOINTS = make_ints((5, 10**6), (300, 10**6))
 BUDGET = make_ints(300, 10**6)
@@ -51,7 +51,7 @@ def bind_streaming_trainer(trainer_type):
 
     def list_arguments():
         sampler, explorer = ActionSampler(make_mdp(), None, False), make_explorer()
-        updates = [(TransitionCounter(explorer), explorer.table), (mcx.Retrace(), mcx.Policy())]
+        updates = [(CountingLearner(explorer), explorer.table), (mcx.Retrace(), mcx.Policy())]
         learning = [updates, None, make_halves(1), 0, BUDGET]
         return [create_trainer, explorer, sampler, 5, 0, None, *learning]
 
