@@ -50,12 +50,8 @@ class LoggedTransitions:
         self.is_truncation_modelled = True
         if self.counter.has_state_at_two_times():  # otherwise the state determines the time step
             self._detect_horizon()
-        pairs = np.arange(len(pair_states), dtype=np.int32)
-        membership = csr_array(
-            (np.ones(len(pairs)), (pair_states.astype(np.int32), pairs)), (state_count, len(pairs))
-        )
         start = np.bincount(self.start_states, minlength=state_count) / len(lengths)
-        self.structure = LogStructure(pair_states, membership, start, self.horizon)
+        self.structure = LogStructure(pair_states, start, self.horizon)
 
     def count_transitions(self, episode_indices: IndexArray) -> StepSums:
         """Count the transitions of the episodes at `episode_indices`."""

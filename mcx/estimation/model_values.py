@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mcx.common.types import BoolArray, FloatArray, IndexArray
-from mcx.mdp.backward_induction import compute_value_history
-from mcx.mdp.linear_solver import Matrix, solve_linear_system
-from mcx.mdp.objectives import Discounted, FiniteHorizon
+from mcx.common.types import FloatArray, IndexArray
+from mcx.mdp.linear_solver import Matrix, approximate_linear_system
+from mcx.mdp.objectives import Discounted
 from mcx.mdp.policy_evaluation import evaluate_policy
 from mcx.mdp.sparse_mdp import SparseMDP
 
@@ -30,9 +29,12 @@ class LogStructure(NamedTuple):
     """What the models of all parts of a log share."""
 
     pair_states: IndexArray  # [pair]
-    membership: Matrix  # [state, pair]: 1 for the pairs of each state
     start: FloatArray  # [state]
     horizon: int | None  # the time limit, if any
+
+    def sum_by_state(self, pair_values: FloatArray) -> FloatArray:
+        """Sum `pair_values` over the pairs of each state."""
+        return np.asarray(np.bincount(self.pair_states, pair_values, len(self.start)), np.float64)
 
 
 class ModelValues:
@@ -46,56 +48,43 @@ class ModelValues:
         self, log: LogStructure, sums: StepSums, policy: FloatArray, gamma: float, tolerance: float
     ) -> None:
         self._log = log
-        self._gamma = gamma if log.horizon else min(gamma, _MAX_GAMMA)
+        self._gamma = gamma
+        self._transitions = sums.transitions
         self.visit_means = PooledMeans(log, sums.visits, policy)
-        departure_means = PooledMeans(log, sums.departures, policy)
-        members = log.membership
-        weights = departure_means.weights[members.indices]
-        mixing = sparse.csr_array((weights, members.indices, members.indptr), members.shape)
-        self._matrix = mixing @ sums.transitions
+        self._departure_means = means = PooledMeans(log, sums.departures, policy)
+        pair_rewards = self.visit_means.compute_pair_means(sums.rewards)
+        state_rewards = self.visit_means.compute_state_means(sums.rewards)
+        values = errors = np.zeros(len(state_rewards))
+        if not log.horizon:
+            indices = log.pair_states.astype(np.int32), np.arange(len(policy), dtype=np.int32)
+            mixing = sparse.csr_array((means.weights, indices), sums.transitions.shape[::-1])
+            self._matrix = mixing @ sums.transitions
+            process = SparseMDP.from_matrix(self._matrix, state_rewards)
+            values, errors = evaluate_policy(process, Discounted(min(gamma, _MAX_GAMMA)), tolerance)
+        self.has_converged = bool(np.isfinite(values).all() and np.isfinite(errors).all())
 
-        rewards = self.visit_means.compute_state_means(sums.rewards)
-        process = _build_process(self._matrix, rewards, sums, departure_means.is_unvisited_state)
-        if log.horizon:
-            history = compute_value_history(process, FiniteHorizon(log.horizon, gamma))
-            self.has_converged = True
-        else:
-            values, errors = evaluate_policy(process, Discounted(self._gamma), tolerance)
-            self.has_converged = bool(np.isfinite(values).all() and np.isfinite(errors).all())
-            history = np.array([values, values])
-        history = np.ascontiguousarray(history[:, : len(rewards)])
-        self.state_values = history[:-1]
-        action_values = sums.transitions @ (gamma * history[1:].T)
-        departure_means.convert_to_means(action_values)
-        action_values += self.visit_means.convert_to_means(sums.rewards[:, None].copy())
-        self.action_values: FloatArray = action_values.T
-        self.start_value = float(log.start @ history[0])
+        # One pass over the transitions gives both tables. `evaluate_policy` gives only the states'.
+        self.action_values = np.empty((log.horizon or 1, len(pair_rewards)))
+        self.state_values = np.empty((log.horizon or 1, len(state_rewards)))
+        for time in reversed(range(log.horizon or 1)):
+            continuations = gamma * (sums.transitions @ values)
+            self.action_values[time] = pair_rewards + means.compute_pair_means(continuations)
+            values = state_rewards + means.compute_state_means(continuations)
+            self.state_values[time] = values
+        self.start_value = float(log.start @ values)
         self.max_absolute_value = float(np.abs(self.state_values).max())
 
     def compute_occupancy(self) -> FloatArray:
         """Return the discounted expected visit counts, in the shape of `state_values`."""
-        start, transposed = self._log.start, self._gamma * self._matrix.T
-        if not self._log.horizon:
-            termination = 1 - transposed.sum(axis=1)
-            return solve_linear_system(transposed, start, termination, _OCCUPANCY_TOLERANCE)[0][
-                None
-            ]
-        occupancy = np.tile(start, (self._log.horizon, 1))
+        log = self._log
+        occupancy = np.tile(log.start, (len(self.state_values), 1))
+        if not log.horizon:
+            inflow = min(self._gamma, _MAX_GAMMA) * self._matrix.T.tocsr()
+            occupancy[0], _ = approximate_linear_system(inflow, log.start, _OCCUPANCY_TOLERANCE)
         for time in range(1, len(occupancy)):
-            occupancy[time] = transposed @ occupancy[time - 1]
+            outflow = self._departure_means.weights * occupancy[time - 1, log.pair_states]
+            occupancy[time] = self._gamma * (outflow @ self._transitions)
         return occupancy
-
-
-def _build_process(
-    matrix: Matrix, rewards: FloatArray, sums: StepSums, has_no_departure: BoolArray
-) -> SparseMDP:
-    """A state with no departure leads to an added state, which has the mean next value."""
-    if has_no_departure.any():
-        arrivals = sums.transitions.sum(axis=0) / (sums.departures.sum() or 1)
-        matrix = sparse.hstack([matrix, sparse.csr_array(has_no_departure[:, None])])
-        matrix = sparse.vstack([matrix, sparse.csr_array([arrivals @ matrix])])
-        rewards = np.append(rewards, arrivals @ rewards)
-    return SparseMDP.from_matrix(matrix, rewards)
 
 
 class PooledMeans:
@@ -106,33 +95,31 @@ class PooledMeans:
 
     def __init__(self, log: LogStructure, counts: FloatArray, policy: FloatArray) -> None:
         self._log = log
-        state_counts = log.membership @ counts
+        state_counts = log.sum_by_state(counts)
         self._unvisited_pairs = np.flatnonzero(counts == 0)
-        self.is_unvisited_state = state_counts == 0
+        self._is_unvisited_state = state_counts == 0
         self._pair_scale, self._state_scale = _invert(counts), _invert(state_counts)
         self._total_count = counts.sum() or 1.0
         # [state]: the policy's probability of the unvisited actions
-        self.unvisited_probability = np.maximum(1 - log.membership @ (policy * (counts > 0)), 0)
+        self.unvisited_probability = np.maximum(1 - log.sum_by_state(policy * (counts > 0)), 0)
         pooled_weights = self.unvisited_probability * self._state_scale
         # [pair]: the weight of one visit in the mean of its state
         self.weights = policy * self._pair_scale + pooled_weights[log.pair_states]
 
-    def convert_to_means(self, sums: FloatArray) -> FloatArray:
-        """Replace `sums[pair, column]` by the mean of each pair, and return it."""
+    def compute_pair_means(self, sums: FloatArray) -> FloatArray:
+        """Return the mean of each pair."""
+        means = sums * self._pair_scale
         if self._unvisited_pairs.size:
-            states = self._log.pair_states[self._unvisited_pairs]
-            pooled = (self._log.membership[states] @ sums) * self._state_scale[states, None]
-            if (is_unvisited := self.is_unvisited_state[states]).any():
-                pooled[is_unvisited] = sums.sum(axis=0) / self._total_count
-        sums *= self._pair_scale[:, None]
-        if self._unvisited_pairs.size:
-            sums[self._unvisited_pairs] = pooled
-        return sums
+            pooled = self._fill_unvisited(self._log.sum_by_state(sums) * self._state_scale, sums)
+            means[self._unvisited_pairs] = pooled[self._log.pair_states[self._unvisited_pairs]]
+        return means
 
     def compute_state_means(self, sums: FloatArray) -> FloatArray:
         """Return the policy's expectation of the pair means in each state."""
-        means = self._log.membership @ (sums * self.weights)
-        return np.where(self.is_unvisited_state, sums.sum() / self._total_count, means)
+        return self._fill_unvisited(self._log.sum_by_state(sums * self.weights), sums)
+
+    def _fill_unvisited(self, means: FloatArray, sums: FloatArray) -> FloatArray:
+        return np.where(self._is_unvisited_state, sums.sum() / self._total_count, means)
 
 
 def _invert(counts: FloatArray) -> FloatArray:

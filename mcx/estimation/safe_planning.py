@@ -69,12 +69,12 @@ class SafePlanner:
             return None
         # With a time limit, a stationary policy is chosen by action values averaged over time.
         occupancy = np.maximum(model.compute_occupancy(), 1e-200)
-        time_weights = (occupancy / occupancy.sum(axis=0)).T.take(contexts, axis=0)
+        time_weights = (occupancy / occupancy.sum(axis=0)).take(contexts, axis=1)
         pair_occupancy = occupancy.sum(axis=0)[contexts]
         best = _Iterate(policy, 0, 0)
         for iteration in range(_MAX_ITERATIONS):
             action_values = model.action_values - adjustments
-            values = np.einsum("tp,pt->p", action_values, time_weights) / self._span
+            values = np.einsum("tp,tp->p", action_values, time_weights) / self._span
             posterior = self._compute_posterior(policy, values, action_values, model.state_values)
             if iteration == 0 and posterior.log_bayes_factor < 0:
                 return None

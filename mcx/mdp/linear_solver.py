@@ -40,18 +40,20 @@ class LinearSolution(NamedTuple):
 
 
 def solve_linear_system(
-    matrix: Matrix, reward: FloatArray, termination: FloatArray, tolerance: float | None = None
+    matrix: Matrix, reward: FloatArray, termination: FloatArray
 ) -> LinearSolution:
-    """Solve values = reward + matrix @ values, exactly or in bounded time.
+    """Solve exactly. `termination` is 1 minus each row sum, computed without cancellation."""
+    with np.errstate(all="ignore"):
+        return _solve_by_elimination(matrix.tocsr(), termination, reward)
 
-    `matrix` is non-negative and square, with spectral radius below 1, and `termination` is 1 minus
-    each row sum. A `tolerance` stops at that relative residual, or after a number of operations
-    that is linear in the size of `matrix`. The errors are inf if the operations run out.
+
+def approximate_linear_system(
+    matrix: Matrix, reward: FloatArray, tolerance: float
+) -> LinearSolution:
+    """Solve to the relative residual `tolerance`, in time linear in the size of `matrix`.
+
+    The errors are inf if that time does not suffice.
     """
-    matrix = matrix.tocsr()
-    if tolerance is None:
-        with np.errstate(all="ignore"):
-            return _solve_by_elimination(matrix, termination, reward)
     state_count, has_failed = len(reward), False
     if state_count <= _MAX_DENSE_STATES:
         values = np.linalg.solve(np.eye(state_count) - matrix.toarray(), reward)

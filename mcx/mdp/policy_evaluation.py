@@ -8,7 +8,12 @@ from mcx.common.validation import find_first
 from mcx.mdp.backward_induction import run_backward_induction
 from mcx.mdp.objectives import FiniteHorizon, Objective
 from mcx.mdp.sparse_mdp import SparseMDP
-lazy from mcx.mdp.linear_solver import Matrix, build_diagonal, solve_linear_system
+lazy from mcx.mdp.linear_solver import (
+    Matrix,
+    approximate_linear_system,
+    build_diagonal,
+    solve_linear_system,
+)
 
 _MAX_DENSE_STATES = 500
 _MIN_DENSE_STEPS_PER_STATE = 10
@@ -23,7 +28,7 @@ def evaluate_policy(
 ) -> tuple[FloatArray, FloatArray]:
     """Return the value of each state, and an estimate of its error, which is inf on failure.
 
-    A `tolerance` bounds the time of a linear solve, as in `solve_linear_system`.
+    A `tolerance` bounds the time of a linear solve, as in `approximate_linear_system`.
 
     Raises
     ------
@@ -47,7 +52,9 @@ def evaluate_policy(
         if (state := find_first(recurrent & (process.pair_reward != 0))) is not None:
             raise UnboundedReturnError(state)
         matrix, termination = build_diagonal(~recurrent) @ matrix, termination + recurrent
-    return solve_linear_system(matrix, process.pair_reward, termination, tolerance)
+    if tolerance is None:
+        return solve_linear_system(matrix, process.pair_reward, termination)
+    return approximate_linear_system(matrix, process.pair_reward, tolerance)
 
 
 def _apply_discount(process: SparseMDP, gamma: float) -> tuple[Matrix, FloatArray]:

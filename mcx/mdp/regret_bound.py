@@ -69,9 +69,8 @@ class _Bootstrap:
             return
         self.empirical_regret = self._compute_regret(mdp)
         values, gamma = self.values[0], self.objective.gamma
-        means = np.where(
-            model.is_tried, mdp.pair_reward + mdp.compute_continuations(values, gamma), 0
-        )
+        means = mdp.pair_reward + mdp.compute_continuations(values, gamma)
+        means[~model.is_tried] = 0
         deviations = np.sqrt(model.compute_variances(gamma * values))
         low = np.min((means - deviations)[model.is_tried])
         high = np.max((means + deviations)[model.is_tried])

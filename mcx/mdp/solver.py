@@ -22,7 +22,7 @@ from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 NEARLY_UNDISCOUNTED = 1 - 1e-7  # of equally good policies, it prefers the one that ends soonest
 _MAX_UNDISCOUNTED_SWEEPS = 4 * MAX_INDUCTION_STEPS  # plus one for each state
 _MIN_SWEEPS = 64  # of a candidate, and of the backward induction that scores it
-_EFFECTIVE_HORIZONS = 100, 1000, 20, 5, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
+_EFFECTIVE_HORIZONS = 100, 1000, 20, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
 _MAX_HORIZON_RATIO = 10  # of a candidate's effective horizon to the time limit
 _SWEEPS_PER_EFFECTIVE_STEP = 5
 _MAX_HISTORY_VALUES = 2**24
@@ -150,7 +150,7 @@ def _generate_candidates(
 
 
 def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
-    """Average each pair's optimal values over the times at which optimal play is in its state."""
+    """Average each pair's optimal values over time, weighted by its state's optimal occupancy."""
     outcome_pair, outcome_bin = expand_offsets(mdp.offsets), mdp.next_state.astype(np.intp) + 1
     totals, weights = np.zeros((2, len(mdp.pair_reward)))
     occupancy, min_weight = mdp.start, _MIN_OCCUPANCY
@@ -159,15 +159,12 @@ def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
         pair_occupancy = occupancy[mdp.pair_state] + min_weight
         totals += pair_occupancy * continuations
         weights += pair_occupancy
-        flows = pair_occupancy * mdp.mark_pairs(
-            mdp.rows.find_best_pairs(mdp.pair_reward + continuations)
-        )
-        flows = flows[outcome_pair] * mdp.probability
+        pairs = mdp.rows.find_best_pairs(mdp.pair_reward + continuations)
+        flows = (pair_occupancy * mdp.mark_pairs(pairs))[outcome_pair] * mdp.probability
         occupancy, min_weight = np.bincount(outcome_bin, flows, mdp.state_count + 1)[1:], 0
     continuations = totals / weights
     action_values = mdp.pair_reward + continuations
     pairs = mdp.rows.find_best_pairs(action_values)
-    values = np.where(
-        pairs == NO_PAIR, action_values[pairs[pairs >= 0]].min(), action_values[pairs]
-    )
+    values = action_values[pairs]
+    values[pairs == NO_PAIR] = values[pairs != NO_PAIR].min()
     return Solution(objective.gamma, pairs, values, continuations)

@@ -152,7 +152,6 @@ class SparseMDP:
         entries = gamma * self.probability * (self.next_state != TERMINATED)
         arrays = entries, np.maximum(self.next_state, 0), self.offsets.copy()
         matrix = sparse.csr_array(arrays, shape=(len(self.pair_reward), self.state_count))
-        matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
 

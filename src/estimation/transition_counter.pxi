@@ -73,7 +73,7 @@ cdef class TransitionCounter:
     def write_residuals(
         self,
         episodes,
-        const double[:, :] action_values not None,
+        const double[:, ::1] action_values not None,
         const double[:, ::1] state_values not None,
         double gamma,
         double[::1] out not None,

@@ -2,7 +2,6 @@
 
 cdef enum:
     NO_PAIR = -1
-    MIN_LONG_ROW = 16  # outcomes
 
 # Row r has the outcomes begins[r] up to ends[r].
 cdef struct OutcomeRows:
@@ -21,20 +20,6 @@ cdef inline double compute_expectation(
     for outcome in range(rows.begins[row], rows.ends[row]):
         total += rows.weights[outcome] * values[rows.next_states[outcome]]
     return total
-
-
-cdef inline double compute_long_expectation(
-    const OutcomeRows* rows, Py_ssize_t row, const double* values
-) noexcept nogil:
-    """Like compute_expectation, with two sums, so that their additions overlap."""
-    cdef Py_ssize_t outcome, end = rows.ends[row]
-    cdef double first = 0, second = 0
-    for outcome in range(rows.begins[row], end - 1, 2):
-        first += rows.weights[outcome] * values[rows.next_states[outcome]]
-        second += rows.weights[outcome + 1] * values[rows.next_states[outcome + 1]]
-    if (end - rows.begins[row]) % 2:
-        first += rows.weights[end - 1] * values[rows.next_states[end - 1]]
-    return first + second
 
 
 cdef inline double compute_best_outcome(
@@ -213,8 +198,6 @@ cdef class SparseRows:
             for pair in range(begin, end):
                 if outcome_rewards:
                     value = compute_best_outcome(&rows, pair, values, gamma, outcome_rewards)
-                elif rows.ends[pair] - rows.begins[pair] >= MIN_LONG_ROW:
-                    value = gamma * compute_long_expectation(&rows, pair, values)
                 else:
                     value = gamma * compute_expectation(&rows, pair, values)
                 best = max(best, rewards[pair] + value)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from mcx.mdp.linear_solver import solve_linear_system
+from mcx.mdp.linear_solver import approximate_linear_system, solve_linear_system
 
 
 @pytest.mark.parametrize("tolerance", [None, 1e-12])
@@ -14,8 +14,13 @@ def test_solution_matches_dense_solve(state_count, tolerance):
     matrix = (rng.random((state_count, state_count)) < 8 / state_count) + np.eye(state_count)
     matrix *= 0.999 / matrix.sum(axis=1, keepdims=True)
     reward = rng.normal(size=state_count)
-    termination = np.full(state_count, 0.001)
-    values, errors = solve_linear_system(sparse.csr_array(matrix), reward, termination, tolerance)
+    if tolerance is None:
+        solution = solve_linear_system(
+            sparse.csr_array(matrix), reward, np.full(state_count, 0.001)
+        )
+    else:
+        solution = approximate_linear_system(sparse.csr_array(matrix), reward, tolerance)
+    values, errors = solution
     assert errors.max() < 1e-6
     assert values == pytest.approx(np.linalg.solve(np.eye(state_count) - matrix, reward))
 
