@@ -28,7 +28,7 @@ def compute_start_samples(
     sampling: dict[str, float],
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]: ...
 
-class TransitionCounter:
+class LoggedSteps:
     def __init__(
         self,
         lengths: ArrayLike,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mcx._core.estimation import TransitionCounter
+from mcx._core.estimation import LoggedSteps
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.model_values import LogStructure, ModelValues, StepSums
@@ -40,7 +40,7 @@ class LoggedTransitions:
     def __init__(self, dataset: LoggedDataset) -> None:
         self._dataset, lengths = dataset, dataset.episodes.lengths
         pair_states, state_count = dataset.pair_contexts, dataset.context_count
-        self.counter = TransitionCounter(
+        self.steps = LoggedSteps(
             lengths, dataset.pairs, dataset.rewards, dataset.step_weights, pair_states, state_count
         )
         self.start_states = pair_states[dataset.pairs[dataset.start_indices]]
@@ -48,7 +48,7 @@ class LoggedTransitions:
 
         self.horizon: int | None = None
         self.is_truncation_modelled = True
-        if self.counter.has_state_at_two_times():  # otherwise the state determines the time step
+        if self.steps.has_state_at_two_times():  # otherwise the state determines the time step
             self._detect_horizon()
         start = np.bincount(self.start_states, minlength=state_count) / len(lengths)
         self.structure = LogStructure(pair_states, start, self.horizon)
@@ -57,7 +57,7 @@ class LoggedTransitions:
         """Count the transitions of the episodes at `episode_indices`."""
         dataset = self._dataset
         shape = pair_count, state_count = len(dataset.pair_contexts), dataset.context_count
-        visits, reward_sums, keys, key_weights = self.counter.count_transitions(episode_indices)
+        visits, reward_sums, keys, key_weights = self.steps.count_transitions(episode_indices)
         # A step at the horizon is no departure: counting only those that terminated is biased.
         at_horizon = dataset.episodes.lengths[episode_indices] == (self.horizon or 0)
         last_steps = dataset.start_indices[episode_indices[at_horizon]] + (self.horizon or 0) - 1
@@ -82,7 +82,7 @@ class LoggedTransitions:
         """Return the Bellman residual r + gamma * V(s') - Q(s, a) of every step."""
         residuals = np.empty(len(self._dataset.pairs))
         values = model.action_values, model.state_values
-        self.counter.write_residuals(np.arange(len(self.start_states)), *values, gamma, residuals)
+        self.steps.write_residuals(np.arange(len(self.start_states)), *values, gamma, residuals)
         return residuals
 
     def _detect_horizon(self) -> None:

@@ -69,7 +69,7 @@ class PointEstimators:
                     # Action values would need the target's probabilities of the other actions.
                     action_values = values.take(self.dataset.pair_contexts, axis=1)
                 start_values[episode_indices] = values[0, transitions.start_states[episode_indices]]
-                transitions.counter.write_residuals(
+                transitions.steps.write_residuals(
                     episode_indices, action_values, values, self._gamma, residuals
                 )
         correction = self.estimate_per_decision(residuals)
@@ -106,7 +106,7 @@ class PointEstimators:
         pair_weights = means.weights * occupancy[self.dataset.pair_contexts]
         pair_weights /= max(model.max_absolute_value, 1e-200)
         residuals = transitions.compute_residuals(model, self._gamma)
-        products = transitions.counter.compute_history_products(signal, residuals, pair_weights)
+        products = transitions.steps.compute_history_products(signal, residuals, pair_weights)
         totals = [sum_by_cluster(column, self.dataset.clusters) for column in products.T]
         scores = [abs(each.sum()) / (np.linalg.norm(each) + _RESIDUAL_TOLERANCE) for each in totals]
         return float(np.max(scores))

@@ -111,9 +111,9 @@ class SafePlanner:
         state_values: FloatArray,
     ) -> Posterior:
         """Shrink the model's `values` of the pairs. Results are in units of the return range."""
-        dataset, gamma, counter = self._dataset, self._options.gamma, self._transitions.counter
+        dataset, gamma, steps = self._dataset, self._options.gamma, self._transitions.steps
         residuals = np.zeros(len(dataset.pairs))
-        counter.write_residuals(self._episodes, action_values, state_values, gamma, residuals)
+        steps.write_residuals(self._episodes, action_values, state_values, gamma, residuals)
         residuals /= self._span
         squares = self._sum_by_pair(residuals**2) * self._mean_scale * self._sample_sizes
         noise = self._pool_variances(squares)
@@ -143,7 +143,7 @@ class SafePlanner:
         traces = (self._options.gamma * policy)[self._pairs]
         traces /= np.maximum(dataset.probabilities, 1e-300)
         np.minimum(traces, self._options.gamma, out=traces)
-        sums = self._transitions.counter.accumulate_residuals(residuals, traces)
+        sums = self._transitions.steps.accumulate_residuals(residuals, traces)
         means = self._sum_by_pair(sums) * self._mean_scale
         variances = self._sum_by_pair(np.square(sums, out=sums)) * self._mean_scale - means**2
         noise = self._pool_variances(sizes * np.maximum(variances, 0))

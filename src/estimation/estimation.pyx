@@ -14,4 +14,4 @@ from mcx._core.episodes import copy_indices
 include "logger_probabilities.pxi"
 include "per_decision_weights.pxi"
 include "start_samples.pxi"
-include "transition_counter.pxi"
+include "logged_steps.pxi"

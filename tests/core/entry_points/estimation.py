@@ -1,8 +1,8 @@
 from entry_points import COEFFICIENTS, bind_method, exercise, make_halves, make_ints
 from entry_points.episodes import make_store
 from mcx._core.estimation import (
+    LoggedSteps,
     PerDecisionWeights,
-    TransitionCounter,
     compute_mixture_probabilities,
     compute_start_samples,
     summarize_probabilities,
@@ -13,12 +13,12 @@ def make_weights():
     return PerDecisionWeights(make_ints(2, 1), make_halves(3))
 
 
-def make_counter_arguments():
+def make_steps_arguments():
     return [make_ints(2, 1), make_ints(0, 1, 0), make_halves(3), make_halves(3), make_ints(0, 1), 2]
 
 
-def make_counter():
-    return TransitionCounter(*make_counter_arguments())
+def make_steps():
+    return LoggedSteps(*make_steps_arguments())
 
 
 @exercise.register
@@ -27,10 +27,10 @@ def exercise_weights(weights: PerDecisionWeights):
 
 
 @exercise.register
-def exercise_counter(counter: TransitionCounter):
-    counter.count_transitions([0])
-    counter.compute_history_products(make_halves(3), make_halves(3), make_halves(2))
-    counter.has_state_at_two_times()
+def exercise_steps(steps: LoggedSteps):
+    steps.count_transitions([0])
+    steps.compute_history_products(make_halves(3), make_halves(3), make_halves(2))
+    steps.has_state_at_two_times()
 
 
 ENTRY_POINTS = {
@@ -56,13 +56,11 @@ ENTRY_POINTS = {
     "PerDecisionWeights.estimate_mean_return": bind_method(
         make_weights, "estimate_mean_return", make_halves(3), 0.9
     ),
-    "TransitionCounter": lambda: [TransitionCounter, *make_counter_arguments()],
-    "TransitionCounter.has_state_at_two_times": bind_method(make_counter, "has_state_at_two_times"),
-    "TransitionCounter.count_transitions": bind_method(
-        make_counter, "count_transitions", make_ints(1, 0)
-    ),
-    "TransitionCounter.write_residuals": bind_method(
-        make_counter,
+    "LoggedSteps": lambda: [LoggedSteps, *make_steps_arguments()],
+    "LoggedSteps.has_state_at_two_times": bind_method(make_steps, "has_state_at_two_times"),
+    "LoggedSteps.count_transitions": bind_method(make_steps, "count_transitions", make_ints(1, 0)),
+    "LoggedSteps.write_residuals": bind_method(
+        make_steps,
         "write_residuals",
         make_ints(1, 0),
         make_halves(2, 2),
@@ -70,10 +68,10 @@ ENTRY_POINTS = {
         0.9,
         make_halves(3),
     ),
-    "TransitionCounter.accumulate_residuals": bind_method(
-        make_counter, "accumulate_residuals", make_halves(3), make_halves(3)
+    "LoggedSteps.accumulate_residuals": bind_method(
+        make_steps, "accumulate_residuals", make_halves(3), make_halves(3)
     ),
-    "TransitionCounter.compute_history_products": bind_method(
-        make_counter, "compute_history_products", make_halves(3), make_halves(3), make_halves(2)
+    "LoggedSteps.compute_history_products": bind_method(
+        make_steps, "compute_history_products", make_halves(3), make_halves(3), make_halves(2)
     ),
 }

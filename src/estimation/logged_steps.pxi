@@ -4,7 +4,7 @@ cdef enum:
     FEATURE_COUNT = 3
 
 
-cdef class TransitionCounter:
+cdef class LoggedSteps:
     """Validated columns of a log. `weights` is None, or the weight of each step in the counts."""
 
     cdef const int32_t[::1] pairs, pair_states
