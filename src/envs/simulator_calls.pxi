@@ -25,3 +25,18 @@ def call_step(
 def call_is_legal(uintptr_t address, int64_t state, int64_t action, bytearray memory not None):
     """Call the IsLegalFunction at `address` and return its result."""
     return (<IsLegalFunction>address)(state, action, <char*>memory)
+
+
+def get_stream_layout():
+    """Return what generated code needs to read the buffer of a GeneratorState directly.
+
+    The result is (address of its next_uint64, byte offset of `unread`, byte offset of the end of
+    `buffer`).
+    """
+    cdef RandomStream random = RandomStream(0)
+    cdef char* start = <char*>&random.stream
+    return (
+        <uintptr_t>random.bit_generator.next_uint64,
+        <char*>&random.stream.unread - start,
+        <char*>&random.stream.buffer[BUFFERED_WORDS] - start,
+    )

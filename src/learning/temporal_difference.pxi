@@ -8,27 +8,40 @@ cdef class TemporalDifferenceRule(UpdateRule):
         self.config.maximizes = maximizes
 
     cdef Py_ssize_t apply(self, const UpdateContext* context) except -1 nogil:
-        cdef const StepBatch* batch = &context.batch
-        cdef Py_ssize_t t, cell, last_step, end = 0
-        cdef double next_value
-        while end < batch.size:
-            last_step = end
-            end = find_episode_end(batch.steps, batch.size, last_step)
-            for t in reversed(range(last_step, end)):
-                cell = map_index(batch.cell_of, batch.steps[t].pair)
-                next_value = get_step_value(context, t - 1) if t > last_step else 0
-                move_value(context, cell, compute_return(context, batch.steps[t], next_value, True))
-        return batch.size
+        if self.config.maximizes:
+            return update_in_step_order(context[0], True)
+        return update_in_step_order(context[0], False)
 
 
-cdef inline double get_step_value(const UpdateContext* context, Py_ssize_t t) noexcept nogil:
-    """Return Q of the action taken at step `t`, or its maximum over the legal actions.
+cdef inline Py_ssize_t update_in_step_order(UpdateContext context, bint maximizes) except -1 nogil:
+    cdef const Step* steps = context.batch.steps
+    cdef Py_ssize_t t, cell, next_cell, last_step, episode = 0, end = 0
+    cdef double next_value
+    while end < context.batch.size:
+        last_step = end
+        end = skip_to_end(&context.batch, &episode, last_step)
+        cell = map_index(context.batch.cell_of, steps[end - 1].pair)
+        for t in reversed(range(last_step + 1, end)):
+            # The hardware does not predict the jump to the next episode.
+            prefetch(&steps[min(t + end - last_step, context.batch.size - 1)])
+            next_cell = map_index(context.batch.cell_of, steps[t - 1].pair)
+            if maximizes:
+                next_value = compute_max_value(&context, t - 1, next_cell)
+            else:
+                next_value = get_mean(&context.cells[next_cell])
+            move_value(&context, cell, steps[t].reward + context.config.gamma * next_value)
+            cell = next_cell
+        move_value(&context, cell, compute_return(&context, steps[last_step], 0, True))
+    return context.batch.size
+
+
+cdef inline double compute_max_value(
+    const UpdateContext* context, Py_ssize_t t, Py_ssize_t cell
+) noexcept nogil:
+    """Return the maximum of Q over the legal actions of step `t`, whose pair is `cell`.
 
     An action that was never tried has the value 0, if a mask or the table declares it.
     """
-    cdef Py_ssize_t cell = map_index(context.batch.cell_of, context.batch.steps[t].pair)
-    if not context.config.maximizes:
-        return get_mean(&context.cells[cell])
     cdef ActionMask mask = get_step_mask(&context.batch, t)
     cdef GreedyChoice best = find_best_legal_action(
         &context.view, context.view.state_of[cell], mask

@@ -123,7 +123,7 @@ def test_generator_has_numpy_distributions(sampler):
         assert stats.chisquare(np.bincount(np.int64(rolls))).pvalue > 1e-4
 
 
-def test_draws_equal_stream_across_refills(sampler):
+def test_inlined_draws_equal_stream_across_refills(sampler):
     sampler.reset(seed=0)
     stream = RandomStream(np.random.default_rng(0).integers(2**32, size=4).tolist())
     assert [sampler.step(0)[1] for _ in range(1000)] == [stream.uniform() for _ in range(1000)]

@@ -1,7 +1,7 @@
 import ctypes
 from functools import partial
 
-from mcx._core.envs import TupleStates, call_is_legal, call_reset, call_step
+from mcx._core.envs import TupleStates, call_is_legal, call_reset, call_step, get_stream_layout
 from mcx._core.rng import RandomStream
 
 # A constant C function can serve for every signature, because it ignores its arguments.
@@ -23,5 +23,6 @@ ENTRY_POINTS = {
         RandomStream(0),
     ],
     "call_is_legal": lambda: [partial(call_is_legal, ADDRESS), 0, 1, bytearray(8)],
+    "get_stream_layout": lambda: [get_stream_layout],
     "TupleStates": lambda: [lambda shape, key: TupleStates(shape)[key], (3, 4), 5],
 }
