@@ -21,6 +21,7 @@ _REGULARIZATION = 1e-12
 
 def compute_optimal_values(model: FiniteMDP, objective: Discounted) -> FloatArray:
     """Return finite optimal values [observation, action], with one strict maximum in each row."""
+    model = model.restrict_pairs(model.legal[model.observation_of].ravel())
     try:
         solution = solve_mdp(model, objective)
     except UnboundedReturnError as error:

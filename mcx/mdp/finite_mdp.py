@@ -24,7 +24,8 @@ class FiniteMDP(SparseMDP):
     """An environment's MDP, with its labels. State s and action a are the pair s * A + a.
 
     The agent observes `observations[observation_of[s]]`; several states may share an observation.
-    A legal pair has at least one outcome, and its probabilities are positive and sum to 1.
+    A legal pair has at least one outcome, and its probabilities are positive and sum to 1. An
+    illegal pair is still available if it has outcomes, since a strategy may ignore the mask.
     """
 
     observations: Sequence[Hashable]
@@ -129,7 +130,7 @@ class TransitionTable:
         pair_reward = round_cancelled_sums(pair_reward, magnitude)
         return FiniteMDP(
             *arrays,
-            pair_reward=np.where(legal[observation_of].ravel(), pair_reward, -np.inf),
+            pair_reward=np.where(available.ravel(), pair_reward, -np.inf),
             termination=termination.copy(),
             observations=observations,
             actions=self.actions,

@@ -38,9 +38,8 @@ def evaluate_policy(
     gamma, state_count = objective.gamma, process.state_count
     if isinstance(objective, FiniteHorizon):
         max_steps = objective.max_steps
-        if max_steps < state_count or has_cycle(
-            *process.list_edges(), state_count
-        ):  # the limit can be reached
+        can_reach_limit = max_steps < state_count or has_cycle(*process.list_edges(), state_count)
+        if can_reach_limit:
             is_long = max_steps > _MIN_DENSE_STEPS_PER_STATE * state_count
             if is_long and state_count <= _MAX_DENSE_STATES:
                 return _evaluate_by_squaring(process, objective), np.zeros(state_count)

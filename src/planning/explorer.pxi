@@ -7,21 +7,13 @@ Planning is budgeted in backups, never in time, so that the seed determines the 
 """
 
 cdef double MAX_GAMMA = 0.999
-
 cdef double COVERAGE_SHARE = 0.25  # of the steps
-
 cdef double BONUS_GROWTH = 0.4  # of the squared bonus with log(visits), so near-ties stay sampled
-
 cdef double COVERAGE_GAMMA = 0.99
-
 cdef double PSEUDO_COUNT = 0.5  # of an outcome worth upper_value, in each optimistic backup
-
 cdef double UPPER_MARGIN = 0.3  # upper_value exceeds the highest value by this share of the spread
-
 cdef double PLANNING_GROWTH = 0.05  # of the step count, between two plans
-
 cdef double SWEEP_TOLERANCE = 1e-4  # relative to the spread
-
 cdef double COVERAGE_TOLERANCE = 1e-3  # relative to the value
 cdef double ROUNDING_TOLERANCE = 1e-9  # relative to the value, in sweeps while there is no spread
 cdef double MIN_SPREAD = 1e-11  # relative to the highest value; a smaller one is rounding error
@@ -30,7 +22,7 @@ cdef double SEGMENT_SHARE = 1.0 / 16  # of the run's steps, before the criterion
 
 cdef enum:
     EARLY_STEPS = 1 << 17  # the steps of a run that earn EARLY_BACKUPS_PER_STEP
-    EARLY_BACKUPS_PER_STEP = 128  # a backup reads one pair or outcome in a sweep_criterion
+    EARLY_BACKUPS_PER_STEP = 128  # a backup reads one pair or outcome in a sweep
     LATE_STEPS = 1 << 24
     LATE_STEP_RATIO = 8  # beyond LATE_STEPS, this many steps pay as much as one
     EMPIRICAL_BUDGET_RATIO = 4  # the remaining backups, to those that these sweeps may use
