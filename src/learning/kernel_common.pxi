@@ -55,13 +55,13 @@ cdef inline ReturnStats* get_state_stats(
     return &context.state_cells[context.view.state_of[cell]]
 
 
-cdef inline double move_value(
+cdef inline int move_value(
     const UpdateContext* context, Py_ssize_t cell, double target
-) except? -1 nogil:
-    """Move the value of `cell` toward `target` by the step size, and return the new value."""
+) except -1 nogil:
+    """Move the value of `cell` toward `target` by the step size."""
     cdef ReturnStats* stats = &context.cells[cell]
-    cdef double step_size = get_step_size(&context.config.step_size, stats.visits + 1)
-    return apply_step_size(stats, target, step_size)
+    apply_step_size(stats, target, get_step_size(&context.config.step_size, stats.visits + 1))
+    return 0
 
 
 cdef inline void discount_bootstrapped_weight(

@@ -33,7 +33,7 @@ cdef inline Py_ssize_t update_batch(const UpdateContext* context, int kernel_fla
         is_greedy = get_mean(stats) >= find_greedy_choice(context, t, argmax, kernel_flags).value
         if kernel_flags & MASKED:
             is_greedy &= is_legal_cell(context, t, cell)
-        q = move_value(context, cell, g)
+        q = apply_step_size(stats, g, get_step_size(&context.config.step_size, stats.visits + 1))
         refresh_argmax(&context.view, argmax, cell, q)
         best = find_greedy_choice(context, t, argmax, kernel_flags)
         if kernel_flags & MASKED and best.cell == NO_CELL:
