@@ -42,7 +42,7 @@ def create_extensions() -> list[Extension]:
         sys.exit("mcx cannot be built: src/ contains no Cython sources")
     write_header_links(BUILD / "include/mcx/_core")
     modules = {f"mcx._core.{name}": [f"{SOURCE}/{name}/{name}.pyx"] for name in PACKAGES}
-    return cythonize(
+    extensions = cythonize(
         [
             Extension(name, sources, extra_compile_args=compile_flags, extra_link_args=link_flags)
             for name, sources in (modules | {SHARED_UTILITIES: []}).items()
@@ -60,6 +60,8 @@ def create_extensions() -> list[Extension]:
             "freethreading_compatible": True,
         },
     )
+    # The largest come first, so that the cores finish together.
+    return sorted(extensions, key=lambda extension: -Path(extension.sources[0]).stat().st_size)
 
 
 if __name__ == "__main__":  # Cython's worker processes import this file
