@@ -49,7 +49,7 @@ def read_action_masks(
     logged = [action_labels[code] for code in np.flatnonzero(np.bincount(actions)).tolist()]
     if not have_compatible_types(logged, all_actions):
         column.raise_error(
-            filled[0],
+            filled.item(0),
             f"the mask is over actions of type {describe_label_types(all_actions)}, but the logged "
             f"actions are {describe_label_types(logged)}; declare their type in dtypes",
         )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,7 @@ class EpisodeRows:
         return self.ends - 1 if self.order is None else self.order[self.ends - 1]
 
     def sort[T: NDArray[Any]](self, values: T) -> T:
-        return values if self.order is None else values[self.order]  # type: ignore[return-value]
+        return values if self.order is None else cast(T, values[self.order])
 
     def compare_with_previous(self, compare: np.ufunc, values: NDArray[Any]) -> BoolArray:
         """Return `compare(value, the episode's previous value)` by row; False on a first step."""
@@ -96,7 +96,7 @@ def _sort_by_step(
     if (is_repeated := rows.compare_with_previous(np.equal, steps)).any():
         first, second = np.flatnonzero(keys == keys[is_repeated.argmax()])[:2]
         column.raise_error(
-            second,
+            int(second),
             f"step {steps[second]} is repeated: the episode has it in row {first + 1} of the log "
             "too. Is the episode id used twice?",
         )
@@ -174,7 +174,7 @@ def _read_last_flags(column: LogColumn, rows: EpisodeRows) -> BoolArray:
     except ValueError as error:
         raise ValueError(f"{error}; pass {column.parameter}=False to ignore the column") from None
     flags, last_rows = np.array(labels, bool)[codes], rows.last_rows
-    last_flags = flags[last_rows]
+    last_flags: BoolArray = flags[last_rows]
     is_constant = not rows.compare_with_previous(np.not_equal, flags).any()
     # A flag on every row also results from one-step episodes whose ids are reused.
     may_be_reuse = column.parameter == "terminated" and (

@@ -116,9 +116,11 @@ def compute_step_probabilities(
     _validate_episode_labels(strategy, episodes)
     keys = pairs.astype(np.int64) * len(masks.table) + masks.indices
     _, rows, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return _evaluate_pairs(
-        strategy, episodes, None, pairs[rows], masks[rows], lambda k: episodes.locate_step(rows[k])
-    )[inverse]
+
+    def locate(index: int) -> str:
+        return episodes.locate_step(rows.item(index))
+
+    return _evaluate_pairs(strategy, episodes, None, pairs[rows], masks[rows], locate)[inverse]
 
 
 def _evaluate_pairs(
