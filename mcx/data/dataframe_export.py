@@ -53,5 +53,5 @@ def build_mask_column(masks: ActionMasks) -> NDArray[np.object_]:
     with suppress(ValueError, SyntaxError):
         if ast.literal_eval(repr(actions)) == actions:
             cells = list(map(repr, cells))
-    rows: NDArray[np.object_] = np.fromiter(cells, object, len(cells))
-    return rows[masks.indices]
+    column: NDArray[np.object_] = np.fromiter(cells, object, len(cells))[masks.indices]
+    return column

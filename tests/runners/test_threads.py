@@ -1,6 +1,7 @@
 """Threads, callbacks that re-enter, and Ctrl-C."""
 
 import _thread
+import gc
 import os
 import pickle
 import signal
@@ -264,6 +265,7 @@ def test_the_callback_of_a_run_may_grow_the_policy_and_train_it(wrap, episodes):
 
 def interrupt_call(call):
     """Interrupt `call`, and return its KeyboardInterrupt."""
+    gc.collect()  # Python ignores an interrupt that arrives in the finalizer of an earlier thread
     send_signal = partial(os.kill, os.getpid(), signal.SIGINT)
     timer = threading.Timer(0.2, send_signal if os.name == "posix" else _thread.interrupt_main)
     # A shell's background jobs, as in CI, start with the signal ignored.
