@@ -1,6 +1,6 @@
 """A finite MDP in compressed rows: the form of tables, transition counts and logs."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -33,12 +33,13 @@ class SparseMDP:
     pair_reward: FloatArray  # [pair]: the expected reward
     termination: FloatArray  # [pair]: stored, because 1 - sum(row) would lose a small probability
     start: FloatArray  # [state]
+    duration: FloatArray | None = field(default=None, kw_only=True)  # [pair]: expected; None is 1
 
     def __post_init__(self) -> None:
         # Models are cached and shared, so a write would change other environments.
-        for field in vars(self).values():
-            if isinstance(field, np.ndarray):
-                field.flags.writeable = False
+        for attribute in vars(self).values():
+            if isinstance(attribute, np.ndarray):
+                attribute.flags.writeable = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # not the caches

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from mcx.common.limits import MAX_ACTIONS
 from mcx.common.optional_packages import require_package
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import check_count, find_first
+from mcx.mdp.action_schedule import ActionSchedule
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, update_values
 from mcx.mdp.objectives import Objective
 from mcx.policies.snapshot import Counts, Snapshot
@@ -47,6 +49,9 @@ def _check_distinct(kind: str, labels: Sequence[Hashable]) -> tuple[Hashable, ..
 class Policy(ValueTable):
     """Action values, with the visits, weights and transition counts that they were learnt from.
 
+    A time-dependent policy also has an action and a value for each step and state, which
+    `best_action(state, t)` and `best_value(state, t)` return. Its other values are those of step 0.
+
     Parameters
     ----------
     actions : int or iterable, optional
@@ -67,11 +72,18 @@ class Policy(ValueTable):
     """
 
     _normalize_label = staticmethod(normalize_label)
+    _check_step = staticmethod(partial(check_count, "t", minimum=0))
+    _schedule: ActionSchedule | None
     _objective: Objective | None = None  # for which the values were last planned from the counts
 
     def __init__(self, actions: int | Iterable[Hashable] | None = None) -> None:
         if actions is not None:
             self._declare(parse_actions(actions))
+
+    @property
+    def horizon(self) -> int | None:
+        """The number of steps of a time-dependent policy, or None if the policy is stationary."""
+        return None if self._schedule is None else self._schedule.horizon
 
     @classmethod
     def from_table(
@@ -124,8 +136,10 @@ class Policy(ValueTable):
         Raises
         ------
         TypeError, ValueError
-            If a label is invalid, or `value` is not a finite number.
+            If a label is invalid, `value` is not a finite number, or the policy is time-dependent.
         """
+        if self._schedule is not None:
+            self._require_stationary("update")
         self._assign(state, action, validate_number(value, "value"))
 
     def merge(self, other: Policy) -> Self:
@@ -147,13 +161,17 @@ class Policy(ValueTable):
         Raises
         ------
         TypeError, ValueError
-            If `other` is not a `Policy`, or has an action that this one has not declared.
+            If `other` is not a `Policy`, or has an action that this one has not declared; or if
+            one of two policies is time-dependent, and they do not both have transition counts.
         """
         if not isinstance(other, Policy):
             raise TypeError(f"other must be a Policy, got {type(other).__name__}")
         snapshot, had_values = other._take_snapshot(), len(self) > 0
         objective = self._objective or other._objective
-        self._add_snapshot(snapshot)
+        if had_values and len(other) and not (self._objective and snapshot.counts):
+            for policy in (self, other):
+                policy._require_stationary("merge, without transition counts in both policies,")
+        self._add_snapshot(snapshot._replace(schedule=self._schedule) if had_values else snapshot)
         if had_values and objective and snapshot.counts:
             self._update_values(objective)
         return self
@@ -164,9 +182,9 @@ class Policy(ValueTable):
         rows = np.unique(vocabulary.pair_state[cells["status"] > 0])
         return [vocabulary.states[row] for row in rows.tolist()]
 
-    def to_dict(self) -> dict[Hashable, Hashable]:
-        """Return `{state: best_action(state)}` for the states in which a value has been learnt."""
-        return {state: self.best_action(state) for state in self.states()}
+    def to_dict(self, t: int | None = None) -> dict[Hashable, Hashable]:
+        """Return `{state: best_action(state, t)}` for the states that have a learnt value."""
+        return {state: self.best_action(state, t) for state in self.states()}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each learnt pair: state, action, value, visits and standard_error."""
@@ -201,7 +219,7 @@ class Policy(ValueTable):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the checkpoint at `path`, in format 1 or 2. No code in the file is executed.
+        """Read the checkpoint at `path`, in format 1, 2 or 3. No code in the file is executed.
 
         Raises
         ------
@@ -213,7 +231,7 @@ class Policy(ValueTable):
     def _take_snapshot(self) -> Snapshot:
         statistics, arrays = export_table(self)
         counts = None if arrays is None else Counts(*arrays, self._objective)
-        return Snapshot(self.declared_actions, *statistics, counts)
+        return Snapshot(self.declared_actions, *statistics, counts, self._schedule)
 
     def _add_snapshot(self, snapshot: Snapshot) -> Self:
         # The counts go first, or their own values would be taken for an incumbent policy.
@@ -221,6 +239,7 @@ class Policy(ValueTable):
             merge_counts(self, snapshot.vocabulary, *counts[:3])
             self._objective = counts.objective
         self._merge_stats(snapshot.vocabulary, snapshot.cells, snapshot.state_cells)
+        self._schedule = snapshot.schedule
         return self
 
     def _assign_pairs(
@@ -243,6 +262,7 @@ class Policy(ValueTable):
         self._clear_values()
         self._merge_stats(*other._export())
         self._objective = other._objective
+        self._schedule = other._schedule
 
     def _check_actions(self, actions: Sequence[Hashable]) -> None:
         """Raise ValueError if an environment's `actions` differ from the policy's."""
@@ -269,4 +289,5 @@ class Policy(ValueTable):
         return True
 
     def __repr__(self) -> str:
-        return f"<Policy: {len(self):,} pairs learnt>"
+        horizon = "" if self.horizon is None else f", horizon {self.horizon:,}"
+        return f"<Policy: {len(self):,} pairs learnt{horizon}>"

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.episodes import PairVocabulary
+from mcx.mdp.action_schedule import ActionSchedule
 from mcx.mdp.objectives import Objective
 
 
@@ -23,3 +24,4 @@ class Snapshot(NamedTuple):
     cells: NDArray[np.void]  # Q, by pair
     state_cells: NDArray[np.void]  # V, by state; or empty
     counts: Counts | None
+    schedule: ActionSchedule | None

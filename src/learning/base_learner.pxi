@@ -40,6 +40,8 @@ cdef class Learner:
         """
         if not isinstance(policy, ValueTable):
             raise TypeError(f"policy must be an mcx.Policy, got {type(policy).__name__}")
+        if (<ValueTable>policy)._schedule is not None:
+            policy._require_stationary(type(self).__name__)
         if type(episode) is list or type(episode) is tuple:
             learn_episode(self, episode, <ValueTable>policy, True, None, None, None)
         else:

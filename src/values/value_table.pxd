@@ -18,6 +18,7 @@ cdef class ValueTable:
     cdef VisitEpochs visit_epochs
     cdef IndexMapping last_mapping
     cdef object transitions  # the TransitionCounts of a planning learner, or None
+    cdef public object _schedule  # the ActionSchedule of a time-dependent policy, or None
 
     # All of these need the lock.
     cdef Py_ssize_t add_state(self, object state) except -1

@@ -240,13 +240,26 @@ cdef class ValueTable:
             self.lock.leave()
         return dict(reversed(found))
 
-    def best_action(self, state):
-        """Return the learnt action with the highest value (the first, in a tie), or None."""
-        return find_best_action(self, state)[0]
+    def best_action(self, state, t=None):
+        """Return the learnt action with the highest value (the first, in a tie), or None.
 
-    def best_value(self, state):
-        """Return the value of `best_action(state)`, or None if no action is learnt."""
-        return find_best_action(self, state)[1]
+        `t` is the step, counted from 0. A time-dependent policy raises ValueError unless it is
+        below `horizon`, and a stationary policy ignores it.
+        """
+        return find_best_action(self, state, t)[0]
+
+    def best_value(self, state, t=None):
+        """Return the value of `best_action(state, t)`, or None if no action is learnt."""
+        return find_best_action(self, state, t)[1]
+
+    def _require_stationary(self, operation):
+        """Raise ValueError if `operation` would leave a schedule out of step with the values."""
+        if self._schedule is not None:
+            raise ValueError(
+                f"{operation} needs a stationary policy, but policy.horizon is "
+                f"{self._schedule.horizon:,}: only train(time_dependent=True) updates a "
+                "time-dependent policy"
+            )
 
     def _find_best_columns(self, states, tuple actions not None, mask):
         """Return, for each state, the index in `actions` of its best learnt legal action, or -1."""
@@ -362,9 +375,13 @@ cdef class ValueTable:
         return count
 
 
-cdef tuple find_best_action(ValueTable table, object state):
+cdef tuple find_best_action(ValueTable table, object state, object t):
     cdef Py_ssize_t row
     cdef ArgmaxCache argmax
+    if table._schedule is not None:
+        return table._schedule.get_entry(state, t)
+    if t is not None:
+        table._check_step(t)
     table.lock.enter(False)
     try:
         row = table.find_observed(state)

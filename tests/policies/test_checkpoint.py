@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 import mcx
 from mcx.common.importance_sampling import SAMPLINGS
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon
 
 FORMAT_1 = Path(__file__).parent / "format-1.mcx"
 FORMAT_2 = Path(__file__).parent / "format-2.mcx"
@@ -320,7 +321,7 @@ def pack_cell(shift=1.0, weight=1.0):
     return struct.pack("<5d2i", 0, 0, weight, 1, shift, 0, 3)
 
 
-def build_file(**changes):
+def build_file(version=1, **changes):
     parts = {
         "declared": [b"\0"],
         "states": [b"\2\2", pack_numbers("q", 10, 20), b"[]"],
@@ -330,7 +331,7 @@ def build_file(**changes):
     } | changes
     sections = [section for part in parts.values() for section in part]
     return build_checkpoint_bytes(
-        b"".join(pack_numbers("Q", len(s)) + s + bytes(-len(s) % 8) for s in sections)
+        b"".join(pack_numbers("Q", len(s)) + s + bytes(-len(s) % 8) for s in sections), version
     )
 
 
@@ -343,7 +344,43 @@ def test_a_file_written_from_the_description_loads(path):
     assert load(build_file(), path).values([10, 20], ["go"]).tolist() == [[1.5], [2.5]]
 
 
+def build_scheduled_file(values=(4, 3, 2, 1), states=(20, 10), action="go", indices=(0, 0, -1, 0)):
+    labels = [b"\2" * len(states), pack_numbers("q", *states), b"[]"]
+    labels += [b"\5", json.dumps([action]).encode()]
+    schedule = [pack_numbers("d", *values), *labels, pack_numbers("b", *indices)]
+    return build_file(version=3, counts=[b""], schedule=schedule)
+
+
+def test_a_schedule_written_from_the_description_loads(path):
+    policy = load(build_scheduled_file(), path)
+    assert policy.horizon == 2
+    assert [policy.best_value(state, t) for t in (0, 1) for state in (20, 10)] == [4, 3, None, 1]
+    assert (policy.to_dict(0), policy.to_dict(1)) == ({10: "go", 20: "go"}, {10: "go", 20: None})
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        *(None, Discounted(0.5), FiniteHorizon(0), FiniteHorizon(7, 0.5)),
+        *(FiniteHorizon(7, 0.5, True), AverageReward(), AverageReward(7)),
+    ],
+    ids=repr,
+)
+def test_every_objective_round_trips(objective, path):
+    policy = mcx.Policy.load(FORMAT_2)
+    policy._objective = objective
+    assert save_and_load(policy, path)._objective == objective
+
+
 DAMAGED = {
+    "no schedule section": build_file(version=3, counts=[b""]),
+    "a scheduled index too high": build_scheduled_file(indices=(0, 0, 1, 0)),
+    "a scheduled index too low": build_scheduled_file(indices=(0, 0, -2, 0)),
+    "too few scheduled indices": build_scheduled_file(indices=(0, 0)),
+    "a partial scheduled step": build_scheduled_file(values=(1, 2, 3), indices=(0, 0, 0)),
+    "a scheduled NaN": build_scheduled_file(values=(1, 2, 3, np.nan)),
+    "a scheduled state twice": build_scheduled_file(states=(10, 10)),
+    "an unknown scheduled action": build_scheduled_file(action="stop"),
     "empty": b"",
     "a pickle": b"cbuiltins\nprint\n(S'this was unpickled'\ntR.",
     "version 0": build_checkpoint_bytes(build_file()[24:], version=0),
@@ -388,8 +425,8 @@ def test_a_damaged_file_is_refused_in_little_memory(damage, path):
 
 
 def test_a_newer_format_is_reported(path):
-    with pytest.raises(ValueError, match="version is 3, newer"):
-        load(build_checkpoint_bytes(b"", version=3), path)
+    with pytest.raises(ValueError, match="version is 4, newer"):
+        load(build_checkpoint_bytes(b"", version=4), path)
 
 
 def test_every_truncation_and_every_changed_byte_is_detected(path):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 type Section = bytes | NDArray[Any]
 
 MAGIC = b"\x89MCX\r\n\x1a\n"
-VERSION = 2
+VERSION = 3
 HEADER = struct.Struct("<8sIIQ")  # magic, version, and the CRC-32 and size of all that follows
 SIZE = struct.Struct("<Q")
 ALIGNMENT = 8  # of every section, so that its arrays can be read in place

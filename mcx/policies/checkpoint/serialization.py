@@ -3,25 +3,28 @@
 import os
 import struct
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import compress
-from math import isnan, nan
+from math import isnan
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mcx._core.episodes import PairVocabulary
 from mcx._core.planning import TRANSITION_DTYPE
 from mcx._core.values import RETURN_STATS_DTYPE
 from mcx.common.validation import check_count, check_gamma
-from mcx.mdp.objectives import Discounted, FiniteHorizon, make_objective
+from mcx.mdp.action_schedule import NO_ACTION, ActionSchedule, get_action_dtype
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective
 from mcx.policies.checkpoint.container import Section, read_sections, write_sections
 from mcx.policies.checkpoint.label_codec import can_store, pack_labels, unpack_labels
 from mcx.policies.snapshot import Counts, Snapshot
 
 INDEX_DTYPE = np.dtype(np.int32)
-COUNTS_HEADER = struct.Struct("<qqqd8x")  # two episode lengths, horizon, gamma, a reserved field
-NO_OBJECTIVE = -1  # as the horizon
+COUNTS_HEADER = struct.Struct("<qqqdq")  # two episode lengths; an objective's horizon, gamma, kind
+NO_OBJECTIVE, DISCOUNTED, FINITE_HORIZON, TIME_DEPENDENT, AVERAGE_REWARD = range(5)
+NO_HORIZON = -1
 
 
 def write_checkpoint(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
@@ -47,7 +50,7 @@ def read_checkpoint[Result](
 
 def _drop_unlearnt(snapshot: Snapshot) -> Snapshot:
     """Drop the labels without evidence, which a failed update may have added with any type."""
-    actions, vocabulary, cells, state_cells, counts = snapshot
+    actions, vocabulary, cells, state_cells, counts, schedule = snapshot
     # The extra last element takes index -1: the start pair, or the terminal state.
     keep_pair = np.append(cells["status"] != 0, False)
     keep_state = np.zeros(len(vocabulary.states) + 1, bool)
@@ -77,51 +80,106 @@ def _drop_unlearnt(snapshot: Snapshot) -> Snapshot:
             counts.transitions[field] = renumber(counts.transitions[field], keep)
         counts = counts._replace(pair_flags=counts.pair_flags[keep_pair])
     state_cells = state_cells.compress(keep_state[: len(state_cells)])
-    return Snapshot(actions, vocabulary, cells.compress(keep_pair), state_cells, counts)
+    return Snapshot(actions, vocabulary, cells.compress(keep_pair), state_cells, counts, schedule)
+
+
+def _pack_array(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).ravel()
+
+
+def _unpack_array(sections: Iterator[memoryview], dtype: DTypeLike) -> NDArray[Any]:
+    return np.require(np.frombuffer(next(sections), np.dtype(dtype).newbyteorder("<")), dtype)
 
 
 def _pack_snapshot(snapshot: Snapshot) -> Iterator[Section]:
-    def pack_array(array: NDArray[Any]) -> NDArray[Any]:
-        return array.astype(array.dtype.newbyteorder("<"), copy=False)
-
-    actions, vocabulary, cells, state_cells, counts = snapshot
+    actions, vocabulary, cells, state_cells, counts, schedule = snapshot
     yield bytes([actions is not None])
     yield from pack_labels(vocabulary.states)
     yield from pack_labels(vocabulary.actions)
-    yield from map(pack_array, (vocabulary.pair_state, vocabulary.pair_action, cells, state_cells))
+    yield from map(_pack_array, (vocabulary.pair_state, vocabulary.pair_action, cells, state_cells))
     if counts is None:
         yield b""
-        return
-    match counts.objective:
-        case Discounted(gamma):
-            yield COUNTS_HEADER.pack(*counts.max_lengths, 0, gamma)
-        case FiniteHorizon(max_steps):
-            yield COUNTS_HEADER.pack(*counts.max_lengths, max_steps, nan)
-        case None:
-            yield COUNTS_HEADER.pack(*counts.max_lengths, NO_OBJECTIVE, nan)
-    yield from map(pack_array, (counts.transitions, counts.pair_flags))
+    else:
+        yield COUNTS_HEADER.pack(*counts.max_lengths, *_pack_objective(counts.objective))
+        yield from map(_pack_array, (counts.transitions, counts.pair_flags))
+    if schedule is None:
+        yield b""
+    else:
+        yield _pack_array(schedule.values)
+        yield from pack_labels(schedule.states)
+        yield from pack_labels(schedule.actions)
+        yield _pack_array(schedule.action_indices)
 
 
 def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
-    def unpack_array(dtype: np.dtype[Any]) -> NDArray[Any]:
-        return np.require(np.frombuffer(next(sections), dtype.newbyteorder("<")), dtype)
-
+    unpack_array = partial(_unpack_array, sections)
     (is_declared,) = next(sections)
-    states, actions = unpack_labels(sections), unpack_labels(sections)
+    states, actions = _unpack_distinct_labels(sections), _unpack_distinct_labels(sections)
     pair_state, pair_action = unpack_array(INDEX_DTYPE), unpack_array(INDEX_DTYPE)
     vocabulary = PairVocabulary(states, actions, pair_state, pair_action)
     cells, state_cells = unpack_array(RETURN_STATS_DTYPE), unpack_array(RETURN_STATS_DTYPE)
     counts = None
     if version >= 2 and (header := next(sections)):
-        *max_lengths, horizon, gamma = COUNTS_HEADER.unpack(header)
-        objective = None
-        if check_count("the horizon", horizon, NO_OBJECTIVE) != NO_OBJECTIVE:
-            objective = make_objective(None if isnan(gamma) else check_gamma(gamma), horizon)
-        transitions, flags = unpack_array(TRANSITION_DTYPE), unpack_array(np.dtype(np.uint8))
-        counts = Counts(transitions, flags, max_lengths, objective)
+        *max_lengths, horizon, gamma, kind = COUNTS_HEADER.unpack(header)
+        if version == 2:
+            kind = FINITE_HORIZON if isnan(gamma) else DISCOUNTED
+            kind = NO_OBJECTIVE if horizon == NO_HORIZON else kind
+            gamma = 1.0 if isnan(gamma) else gamma
+        transitions, flags = unpack_array(TRANSITION_DTYPE), unpack_array(np.uint8)
+        counts = Counts(transitions, flags, max_lengths, _unpack_objective(horizon, gamma, kind))
+    schedule = _unpack_schedule(sections, actions) if version >= 3 else None
     if next(sections, None) is not None:
         raise ValueError("there are too many sections")
     pairs = np.sort(vocabulary.pair_state.astype(np.int64) * len(actions) + vocabulary.pair_action)
-    if np.any(pairs[1:] == pairs[:-1]) or any(len(set(x)) < len(x) for x in (states, actions)):
-        raise ValueError("a state, an action or a pair occurs twice")
-    return Snapshot(actions if is_declared else None, vocabulary, cells, state_cells, counts)
+    if np.any(pairs[1:] == pairs[:-1]):
+        raise ValueError("a pair occurs twice")
+    declared_actions = actions if is_declared else None
+    return Snapshot(declared_actions, vocabulary, cells, state_cells, counts, schedule)
+
+
+def _unpack_distinct_labels(sections: Iterator[memoryview]) -> list[Any]:
+    labels = unpack_labels(sections)
+    if len(set(labels)) < len(labels):
+        raise ValueError("a state or an action occurs twice")
+    return labels
+
+
+def _pack_objective(objective: Objective | None) -> tuple[int, float, int]:
+    """Return the horizon, gamma and kind of `objective`."""
+    match objective:
+        case Discounted(gamma):
+            return NO_HORIZON, gamma, DISCOUNTED
+        case FiniteHorizon(max_steps, gamma, is_time_dependent):
+            return max_steps, gamma, TIME_DEPENDENT if is_time_dependent else FINITE_HORIZON
+        case AverageReward(max_steps):
+            return NO_HORIZON if max_steps is None else max_steps, 1.0, AVERAGE_REWARD
+        case None:
+            return NO_HORIZON, 1.0, NO_OBJECTIVE
+
+
+def _unpack_objective(horizon: int, gamma: float, kind: int) -> Objective | None:
+    check_count("the kind of objective", kind, NO_OBJECTIVE, AVERAGE_REWARD)
+    has_horizon = kind in (FINITE_HORIZON, TIME_DEPENDENT)
+    check_count("the horizon", horizon, 0 if has_horizon else NO_HORIZON)
+    if has_horizon:
+        return FiniteHorizon(horizon, check_gamma(gamma), kind == TIME_DEPENDENT)
+    if kind == AVERAGE_REWARD:
+        return AverageReward(None if horizon == NO_HORIZON else horizon)
+    return Discounted(check_gamma(gamma)) if kind == DISCOUNTED else None
+
+
+def _unpack_schedule(
+    sections: Iterator[memoryview], policy_actions: list[Any]
+) -> ActionSchedule | None:
+    values = _unpack_array(sections, np.float64)
+    if not len(values):
+        return None
+    states, actions = _unpack_distinct_labels(sections), _unpack_distinct_labels(sections)
+    indices = _unpack_array(sections, get_action_dtype(len(actions)))
+    values = values.reshape(-1, len(states))
+    indices = indices.reshape(values.shape)
+    if not NO_ACTION <= indices.min() <= int(indices.max()) < len(actions):
+        raise ValueError(f"an action index of the schedule is not from -1 to {len(actions) - 1}")
+    if not (np.isfinite(values).all() and set(actions) <= set(policy_actions)):
+        raise ValueError("the schedule has a value that is not finite, or an unknown action")
+    return ActionSchedule(states, actions, indices, values)

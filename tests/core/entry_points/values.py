@@ -34,7 +34,11 @@ ENTRY_POINTS = {
     },
     **{
         f"ValueTable.{name}": bind_method(make_policy, name, 0)
-        for name in ("state_value", "actions", "best_action", "best_value")
+        for name in ("state_value", "actions", "_require_stationary")
+    },
+    **{
+        f"ValueTable.{name}": bind_method(make_policy, name, 0, 0)
+        for name in ("best_action", "best_value")
     },
     **{
         f"ValueTable.{name}": bind_method(make_policy, name)
