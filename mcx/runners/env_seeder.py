@@ -28,11 +28,7 @@ class EnvSeeder:
 
     def begin_batch(self, runner: StrategyRunner, entropy: int) -> Callable[[int], None]:
         """Seed every generator, and return the function that seeds one episode of `runner`."""
-        unused = (
-            [key for key, state in self.unused_states.items() if self._dump_state(key) == state]
-            if runner.episodes
-            else range(len(self.generators))
-        )
+        unused = list(self.unused_states) if runner.episodes else range(len(self.generators))
         used = [index for index in range(len(self.generators)) if index not in unused]
         seed_generators(self.generators, entropy)
         self.unused_states = {index: self._dump_state(index) for index in unused}
@@ -44,6 +40,11 @@ class EnvSeeder:
                 runner.reset_seed = episode_entropy >> _RESET_SEED_SHIFT
 
         return seed_episode
+
+    def end_batch(self) -> None:
+        """Find the generators that the batch has used, before another seeder changes them."""
+        states = self.unused_states.items()
+        self.unused_states = {key: state for key, state in states if self._dump_state(key) == state}
 
     def _dump_state(self, index: int) -> bytes:
         return dumps(self.generators[index].get_state())

@@ -167,8 +167,7 @@ def evaluate_many(
     strategies : mapping of str to StrategyLike
         From 1 to 1,000 strategies, by name.
     episodes : int
-        Number of episodes for each strategy. Through step() without `n_jobs`, each return takes
-        8 bytes until the last strategy has finished.
+        Number of episodes for each strategy.
     gamma, confidence, return_range
         As in `evaluate`.
     env, seed, max_steps, threads, n_jobs, independent_episodes, progress
@@ -231,7 +230,7 @@ def _sample_returns(
         Progress(episodes, progress) as bar,
         open_evaluator(config, list(strategies.values()), gamma, episodes, bar.update) as evaluator,
     ):
-        while evaluator.totals["episodes"] < episodes:
+        while evaluator.round_count < episodes:
             evaluator.advance(episodes)
         estimator = evaluator.create_estimator(confidence, return_range)
     if return_range is not None:

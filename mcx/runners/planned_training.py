@@ -144,8 +144,9 @@ class PlannedTraining:
         if end.is_spent(self.run):
             return None
         with open_evaluator(config, [as_strategy(policy)], self.objective.gamma) as evaluator:
-            yield Phase(EvaluationBackend(evaluator), end)
-            if evaluator.totals["episodes"] < min_episodes:
+            budget = Budget(end.episodes - self.run.episodes, end.steps - self.run.steps)
+            yield Phase(EvaluationBackend(evaluator, budget), end)
+            if evaluator.round_count < min_episodes:
                 return None
             return evaluator.create_estimator(EVALUATION_CONFIDENCE, None)
 

@@ -81,6 +81,10 @@ class ReturnEstimator:
         shift = compute_unseen_count(self.confidence) / count * self.compute_max_deviation(index)
         return shift > _LOOSE_SHIFT * math.sqrt(self.summary.compute_variance(index) / count)
 
+    def compute_standard_error(self, index: int, baseline: int | None = None) -> StandardError:
+        """Return the standard error of `estimate_mean`, with no allowance for missed outcomes."""
+        return self.summary.compute_standard_error(index, baseline)
+
     def estimate_mean(self, index: int, baseline: int | None = None) -> Estimate:
         """Estimate the mean return of strategy `index`, less that of `baseline` if it is given."""
         summary, count = self.summary, self.summary.episode_count

@@ -3,7 +3,10 @@
 
 @cython.final
 cdef class PairedEvaluator(ReturnEvaluator):
-    """`other_samplers` share the table of `sampler`, or each has its own simulator source."""
+    """`other_samplers` share the table of `sampler`, or each has its own simulator source.
+
+    `totals` count the episodes of one strategy, and the other quantities over all strategies.
+    """
 
     cdef tuple samplers
 

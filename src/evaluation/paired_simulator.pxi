@@ -16,6 +16,7 @@ cdef struct Cursor:  # the episode in progress
     Py_ssize_t age
     double discount
     double total
+    double undiscounted_total
 
 
 @cython.final
@@ -29,7 +30,8 @@ cdef class PairedSimulatorRollout(PairedRollout):
     cdef Generators furthest  # the most advanced state that a strategy reached in the episode
     cdef Py_ssize_t min_unread  # likewise for the position in the generator's buffer
     cdef uint64_t action_key  # selects the episode's words for action sampling
-    cdef Py_ssize_t episode, strategy, step_count  # progress within the chunk
+    cdef Py_ssize_t episode, strategy  # progress within the chunk
+    cdef EpisodeTotals totals  # of the chunk
     cdef Cursor cursor
 
     cdef int start(self, const uint64_t* seed, Rollout first) except -1:
@@ -58,13 +60,16 @@ cdef class PairedSimulatorRollout(PairedRollout):
                 return 0
             self.returns[self.strategy, self.episode] = self.cursor.total
             accumulator.truncated_counts[self.strategy] += self.cursor.state != TERMINATED
-            self.step_count += self.cursor.age
+            self.totals.steps += self.cursor.age
+            self.totals.truncated += self.cursor.state != TERMINATED
+            self.totals.reward += self.cursor.undiscounted_total
             self.cursor.state = TERMINATED
             switch_strategy(self)
         accumulator.add(&self.returns[0, 0], CHUNK_EPISODES, count)
-        totals.episodes += count
-        totals.steps += self.step_count
-        self.episode = self.step_count = 0
+        self.totals.episodes = count
+        add_totals(totals, self.totals)
+        self.episode = 0
+        self.totals = EpisodeTotals(0, 0, 0, 0)
         return 0
 
     cdef int resume(self) except -1:
@@ -80,7 +85,7 @@ cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stre
     cdef Py_ssize_t action
     cdef double reward
     if cursor.state == TERMINATED:
-        cursor = Cursor(reset_simulator(stream), 0, 1, 0)
+        cursor = Cursor(reset_simulator(stream), 0, 1, 0, 0)
     while cursor.state != TERMINATED and cursor.age < self.max_steps:
         if unlikely(cursor.state == NEW_STATE):
             self.suspended = True
@@ -90,6 +95,7 @@ cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stre
         )
         cursor.state = step_simulator(stream, action, &reward)
         cursor.total += cursor.discount * reward
+        cursor.undiscounted_total += reward
         cursor.discount *= self.gamma
         cursor.age += 1
         poll_interrupt(&self.poller, 1)

@@ -183,7 +183,7 @@ cdef class PairedTableRollout(PairedRollout):
         fill_words(&self.generator, keys, count)
         for k in range(count):
             starts[k] = Lane(keys[k], sample_start(&distribution, keys[k] >> 32), k)
-        memset(diverged, False, count)
+        memset(diverged, not self.sampler.returns_only, count)  # else `totals` omit shared episodes
         memset(&self.returns[0, 0], 0, count * sizeof(double))
         truncated_count = sample_lanes(self, 0, starts, count, lanes, diverged, totals)
         accumulator.truncated_counts[0] += truncated_count
@@ -226,7 +226,7 @@ cdef inline Py_ssize_t sample_lanes(
     cdef Lane lane
     cdef CdfRow row
     cdef uint64_t word
-    cdef double discount = 1
+    cdef double discount = 1, total_reward = 0
     cdef Py_ssize_t k, age = 0
     while count and age < self.max_steps:
         target = lanes
@@ -238,6 +238,7 @@ cdef inline Py_ssize_t sample_lanes(
                 row = outcome_rows[sample_entry(entries, guide, row, <uint32_t>word).target]
             outcome = sample_entry(entries, guide, row, word >> 32)
             returns[lane.episode] += discount * outcome.reward
+            total_reward += outcome.reward
             lane.node = outcome.target
             target[0] = lane
             target += lane.node != START
@@ -246,4 +247,6 @@ cdef inline Py_ssize_t sample_lanes(
         totals.steps += count
         poll_interrupt(&self.poller, count)
         source, count, discount, age = lanes, target - lanes, discount * self.gamma, age + 1
+    totals.truncated += count
+    totals.reward += total_reward
     return count

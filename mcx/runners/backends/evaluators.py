@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,7 @@ from mcx.runners.backends.stepped_returns import (
     SteppedScheduler,
     ignore_progress,
 )
+from mcx.runners.budget import Totals
 from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.return_summary import ReturnSummary
 from mcx.runners.sampling_config import SamplingConfig
@@ -47,17 +48,20 @@ def open_evaluator(
 ) -> Iterator[Evaluator]:
     """Yield an evaluator, whose `advance` passes its episode count to `report_progress`.
 
-    If the final `episode_count` is given, `totals` need not count the steps or the reward.
+    If the final `episode_count` is given, the totals need only count the episodes, and strategies
+    may run on copies of the environment.
     """
     adapter = config.adapter
     batch_size = math.ceil((episode_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
     if (source := create_source(adapter)) is None:
         with open_collector(config) as collector:
             accumulator = ReturnAccumulator(len(strategies), batch_size)
+            copies_env = episode_count is not None
             stepped = SteppedScheduler(
-                config, strategies, gamma, collector, accumulator, report_progress
+                config, strategies, gamma, collector, accumulator, report_progress, copies_env
             )
-            yield Evaluator(config, gamma, stepped)
+            with closing(stepped):
+                yield Evaluator(config, gamma, len(strategies), stepped)
         return
     # With a source of its own, a strategy is asked only about the states that it visits.
     sources = [source, *(create_source(adapter) or source for _ in strategies[1:])]
@@ -66,7 +70,7 @@ def open_evaluator(
         ActionSampler(own_source, rows, False)
         for own_source, rows in zip(sources, strategy_rows, strict=True)
     ]
-    samplers[0].returns_only = gamma == 1 and episode_count is not None
+    samplers[0].returns_only = episode_count is not None and (gamma == 1 or len(samplers) > 1)
     batch_size = batch_size if source.has_memory else 0
     with create_thread_pool(config.threads) as thread_pool:
         arguments = samplers[0], config.max_steps, config.seed, thread_pool, gamma, batch_size
@@ -75,28 +79,34 @@ def open_evaluator(
             if samplers[1:]
             else ReturnEvaluator(*arguments)
         )
-        yield Evaluator(config, gamma, scheduler, strategy_rows, report_progress)
+        yield Evaluator(config, gamma, len(strategies), scheduler, strategy_rows, report_progress)
 
 
 @dataclass
 class Evaluator:
-    """Samples the same number of episodes for each strategy."""
+    """Samples rounds, each of which has one episode of every strategy."""
 
     config: SamplingConfig
     gamma: float
+    strategy_count: int
     scheduler: ReturnEvaluator | SteppedScheduler
     strategy_rows: Sequence[StrategyRows] = ()  # of the native engine
     report_progress: ProgressFunction = ignore_progress
 
     @property
-    def totals(self) -> dict[str, float]:
-        """The episodes so far, and for one strategy its steps, truncated episodes and reward."""
-        return self.scheduler.totals  # type: ignore[return-value]
+    def round_count(self) -> int:
+        """The rounds so far."""
+        return int(self.scheduler.totals["episodes"])
 
-    def advance(self, episode_count: int) -> None:
-        """Sample toward a total of `episode_count` episodes. It may return before that."""
-        self.scheduler.advance(episode_count)
-        self.report_progress(int(self.totals["episodes"]))
+    def get_totals(self) -> Totals:
+        """Return the sums over all strategies."""
+        totals = Totals(**self.scheduler.totals)
+        return totals._replace(episodes=totals.episodes * self.strategy_count)
+
+    def advance(self, round_count: int) -> None:
+        """Sample toward a total of `round_count` rounds. It may return before that."""
+        self.scheduler.advance(round_count)
+        self.report_progress(self.round_count)
 
     def create_estimator(self, confidence: float, return_range: Range | None) -> ReturnEstimator:
         """Return the picklable statistics of the episodes so far."""
@@ -110,7 +120,7 @@ class Evaluator:
         gamma, max_steps = self.gamma, self.config.max_steps
         low, high = float(model.reward.min(initial=0)), float(model.reward.max(initial=0))
         estimator.reward_range = low, high
-        max_updates = int(self.totals["steps"]) // 10
+        max_updates = self.get_totals().steps // 10
         if len(model.reward) <= MAX_SMALL_TABLE_OUTCOMES:
             max_updates += SMALL_TABLE_UPDATES
             estimator.restrict_range(compute_return_range(model, gamma, max_steps))

@@ -1,27 +1,40 @@
-"""Evaluation of a fixed policy on the budget of a training run."""
+"""Evaluation of fixed strategies on the budget of a training run."""
 
 from mcx.runners.backends.evaluators import Evaluator
-from mcx.runners.budget import UNLIMITED, Budget, Checkpoints, Totals
+from mcx.runners.budget import Budget, Checkpoints, Totals
 
-MARGIN_LENGTHS = 8  # mean episode lengths; it keeps all but the last episode within a step limit
+MARGIN_LENGTHS = 8  # mean round lengths; it keeps all but the last round within a step limit
 
 
 class EvaluationBackend:
-    """The `Backend` of a phase that learns nothing."""
+    """The `Backend` of a phase that learns nothing. `budget` counts from the start of the phase."""
 
-    has_stopped = False
-
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, budget: Budget) -> None:
         self.evaluator = evaluator
+        self.budget = budget
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether the remaining budget is too small for a mean round of several strategies."""
+        evaluator, totals = self.evaluator, self.get_totals()
+        if evaluator.strategy_count == 1:
+            return False
+        round_steps = totals.steps / max(evaluator.round_count, 1)
+        return (
+            self.budget.episodes - totals.episodes < evaluator.strategy_count
+            or self.budget.steps - totals.steps < max(round_steps, evaluator.strategy_count)
+        )
 
     def get_totals(self) -> Totals:
-        return Totals(**self.evaluator.totals)  # type: ignore[arg-type]
+        return self.evaluator.get_totals()
 
     def advance(self, checkpoints: Checkpoints) -> None:
+        evaluator, totals = self.evaluator, self.get_totals()
         target = Budget(*checkpoints[0].tolist())
-        if target.steps > UNLIMITED / 1000:
-            self.evaluator.advance(target.episodes)
-            return
-        episodes, steps, *_ = self.get_totals()
-        count = min(episodes, (target.steps - steps) * episodes // (MARGIN_LENGTHS * steps or 1))
-        self.evaluator.advance(min(episodes + max(count, 1), target.episodes))
+        round_count, width = evaluator.round_count, evaluator.strategy_count
+        steps_left = target.steps - totals.steps
+        certain_count = steps_left // (width * evaluator.config.max_steps)
+        likely_count = steps_left * round_count // (MARGIN_LENGTHS * totals.steps or 1)
+        count_by_steps = max(certain_count, min(likely_count, round_count))
+        count_by_episodes = (target.episodes - totals.episodes) // width
+        evaluator.advance(round_count + max(min(count_by_steps, count_by_episodes), 1))

@@ -1,8 +1,8 @@
 """Returns of fixed strategies through step(), on common random numbers if there are several."""
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
-from functools import partial
+from contextlib import ExitStack, nullcontext, suppress
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,10 @@ def ignore_progress(episode_count: int) -> None:
 
 
 class SteppedScheduler:
-    """The counterpart of `ReturnEvaluator`: it samples here, or on the workers of `collector`."""
+    """The counterpart of `ReturnEvaluator`: it samples here, or on the workers of `collector`.
+
+    If `copies_env` is false, the strategies take turns on the environment of `config`.
+    """
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class SteppedScheduler:
         collector: ParallelCollector | None,
         accumulator: ReturnAccumulator,
         report_progress: ProgressFunction,
+        copies_env: bool,
     ) -> None:
         self.config = config
         self.strategies = strategies
@@ -57,7 +61,9 @@ class SteppedScheduler:
         self.collector = collector
         self.accumulator = accumulator
         self.report_progress = report_progress
-        self.runner = self._create_runner(config.adapter, strategies[0], config.seed)
+        self.copies_env = copies_env
+        self.seeds = make_seed_sequence(config.seed)  # fixes the entropy if the seed is None
+        self.exit_stack = ExitStack()
         self.batches: Iterator[AlignedBatches] = iter(())
         self.totals: dict[str, Any] = {"episodes": 0, "steps": 0, "truncated": 0, "reward": 0.0}
 
@@ -75,67 +81,68 @@ class SteppedScheduler:
                 )
         truncated_counts = [batch.totals["truncated"] for batch in batches]
         self.accumulator.add_returns([batch.returns for batch in batches], truncated_counts)
-        self.totals = {key: self.totals[key] + batches[0].totals[key] for key in self.totals}
+        self.totals["episodes"] = self.accumulator.episode_count
+        for key in "steps", "truncated", "reward":
+            self.totals[key] += sum(batch.totals[key] for batch in batches)
         if self.collector is not None and self.collector.is_parallel:
             self.report_progress(self.accumulator.episode_count)
 
     def get_accumulators(self) -> list[ReturnAccumulator]:
         return [self.accumulator]
 
+    def close(self) -> None:
+        """Restore the random generators that were seeded."""
+        self.exit_stack.close()
+
     def _start_round(self, episode_count: int) -> Iterator[AlignedBatches]:
         if self.collector is not None:
             function = partial(_sample_blocks, self.gamma)
             if batches := self.collector.map_blocks(function, self.strategies, episode_count):
                 return batches
-        if len(self.strategies) > 1:
-            return self._sample_paired(episode_count)
-        return zip(
-            _sample_returns(self.runner, self.gamma, episode_count, self.report_progress),
-            strict=True,
-        )
+        seed = self.seeds.spawn(1)[0]
+        streams = [
+            _sample_returns(runner, self.gamma, episode_count, self._report_mean, seeder, seed)
+            for runner, seeder in self._runners
+        ]
+        return zip(*streams, strict=True)
 
-    def _sample_paired(self, episode_count: int) -> Iterator[AlignedBatches]:
-        """Sample one strategy after another in this process."""
-        config = self.config
-        seed = make_seed_sequence(config.seed)  # fixes the entropy if the seed is None
-        entropy = draw_entropy(seed)
-        adapters = [*(_copy_adapter(config.adapter) for _ in self.strategies[1:]), config.adapter]
-        batches: list[list[ReturnBatch]] = []
+    def _report_mean(self) -> None:
+        episode_count = sum(runner.episodes for runner, _ in self._runners)
+        self.report_progress(episode_count // len(self.strategies))
 
-        def report_mean(count: int) -> None:
-            self.report_progress((len(batches) * episode_count + count) // len(adapters))
-
+    @cached_property
+    def _runners(self) -> list[tuple[StrategyRunner, EnvSeeder | None]]:
+        """Each strategy's runner in this process, with a seeder if there are several."""
+        config, entropy = self.config, draw_entropy(self.seeds)
+        adapters = [config.adapter] * len(self.strategies)
+        if self.copies_env:
+            adapters[:-1] = map(_copy_adapter, adapters[:-1])
+        seeders: dict[int, EnvSeeder] = {}
+        runners = []
         for adapter, strategy in zip(adapters, self.strategies, strict=True):
-            runner = self._create_runner(adapter, strategy, seed)
-            with open_seeder(nullcontext(adapter), entropy, config.independent_episodes) as seeder:
-                stream = _sample_returns(
-                    runner, self.gamma, episode_count, report_mean, seeder, seed
-                )
-                batches.append(list(stream))
-        return zip(*batches, strict=True)
-
-    def _create_runner(self, adapter: EnvAdapter, strategy: Strategy, seed: Seed) -> StrategyRunner:
-        return create_strategy_runner(
-            adapter, strategy, self.config.max_steps, seed, is_frozen=True
-        )
+            if len(adapters) > 1 and id(adapter) not in seeders:
+                context = open_seeder(nullcontext(adapter), entropy, config.independent_episodes)
+                seeders[id(adapter)] = self.exit_stack.enter_context(context)
+            runner = create_strategy_runner(
+                adapter, strategy, config.max_steps, self.seeds, is_frozen=True
+            )
+            runners.append((runner, seeders.get(id(adapter))))
+        return runners
 
 
 def _sample_returns(
     runner: StrategyRunner,
     gamma: float,
     episode_count: int,
-    report_progress: ProgressFunction,
-    seeder: EnvSeeder | None = None,
-    seed: Seed = 0,
+    report_episodes: Callable[[], object],
+    seeder: EnvSeeder | None,
+    seed: Seed,
 ) -> Iterator[ReturnBatch]:
     """Sample `episode_count` more episodes. With `seeder`, episode i follows `seed` and i."""
 
     def get_totals() -> dict[str, Any]:
         counts = {"episodes": runner.episodes, "steps": runner.steps, "truncated": runner.truncated}
         return counts | {"reward": runner.total_reward}
-
-    def report_episodes() -> None:
-        report_progress(runner.episodes)
 
     seeds = make_seed_sequence(seed)
     last_episode = runner.episodes + episode_count
@@ -147,6 +154,8 @@ def _sample_returns(
         entropy = draw_entropy(*seeds.spawn(1)) if seeder else 0
         seed_episode = seeder.begin_batch(runner, entropy) if seeder else None
         runner.sample_returns(returns, gamma, report_episodes, seed_episode, entropy >> 64)
+        if seeder:
+            seeder.end_batch()
         report_episodes()
         totals = {key: value - earlier_totals[key] for key, value in get_totals().items()}
         yield ReturnBatch(returns, totals, [step[0] for step in runner.first_steps])
@@ -158,7 +167,7 @@ def _sample_blocks(
     """Sample in a worker. The episodes are independent, so the strategies share the environment."""
     batches: list[AlignedBatches] = []
     for block in blocks:
-        arguments = gamma, block.episode_count, ignore_progress, block.seeder, block.seed
+        arguments = gamma, block.episode_count, lambda: None, block.seeder, block.seed
         streams = [
             list(_sample_returns(block.create_runner(each), *arguments)) for each in strategies
         ]
