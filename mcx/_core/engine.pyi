@@ -22,6 +22,7 @@ class ActionSampler:
 class EnvRunner:
     epsilon: float
     reset_seed: int | None
+    reads_durations: bool
     def __init__(self, adapter: EnvAdapter, max_steps: int, seed: Seed) -> None: ...
     @property
     def actions(self) -> tuple[Hashable, ...]: ...

@@ -33,6 +33,8 @@ class CompiledSimulator:
         Copied over the start of each stream's zeroed memory.
     legality_uses_memory : bool
         Whether the action mask of a state may differ between visits.
+    has_durations : bool
+        Whether a step may have a duration other than 1.
     enumerate_states : bool
         Whether the engine registers every key up front, so that a state's index is its key.
     revisits : bool
@@ -55,6 +57,7 @@ class CompiledSimulator:
     owner: object = None
     initial_memory: bytes = b""
     legality_uses_memory: bool = False
+    has_durations: bool = False
     enumerate_states: bool = False
     revisits: bool = True
     rollout_type: Callable[..., Any] | None = None
@@ -68,6 +71,7 @@ class CompiledSimulator:
         action: int | None,
         result: int,
         reward: float = 0.0,
+        duration: float = 1.0,
     ) -> NoReturn:
         """Raise the error for a call that failed or returned an invalid result.
 
@@ -79,15 +83,15 @@ class CompiledSimulator:
             The state key and action index of the call. None for "reset".
         result : int
             The returned value. For "is_legal", 0 means that no action is legal in `state`.
-        reward : float
-            The reward that "step" wrote.
+        reward, duration : float
+            The values that "step" wrote.
 
         Raises
         ------
         RuntimeError
             If the function reported a failure or raised an exception.
         ValueError
-            If the state or reward is out of range, or no action is legal.
+            If the state, reward or duration is out of range, or no action is legal.
         """
         if function == "is_legal" and result == 0 and state is not None:
             raise ValueError(
@@ -106,6 +110,11 @@ class CompiledSimulator:
             raise ValueError(
                 f"{call} returned reward={reward}, "
                 f"which must be finite and at most {MAX_REWARD:g} in magnitude"
+            )
+        if function == "step" and not 0 <= duration <= MAX_REWARD:
+            raise ValueError(
+                f"{call} returned duration={duration}, "
+                f"which must be finite, not negative and at most {MAX_REWARD:g}"
             )
         raise ValueError(
             f"{call} returned state {result}, outside 0 to {len(self.observations) - 1}"

@@ -16,6 +16,8 @@ from mcx._core.episodes cimport *
 from mcx._core.rng cimport *
 from mcx._core.values cimport *
 
+from collections.abc import Mapping
+
 import numpy as np
 
 include "pair_probabilities.pxi"

@@ -10,6 +10,8 @@ cdef class EnvRunner:
     cdef double[::1] probabilities  # [action], written by compute_probabilities
     cdef bytes all_legal  # the mask of a step without one; compare with `is`
     cdef public double epsilon  # for subclasses; the base class does not read it
+    cdef public bint reads_durations  # from info["duration"]
+    cdef double duration  # of the last step; 1 unless `reads_durations`
     cdef readonly Py_ssize_t episodes, steps, truncated  # totals of the finished episodes
     cdef readonly double total_reward
 

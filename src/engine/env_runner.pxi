@@ -31,6 +31,7 @@ cdef class EnvRunner:
                 f"the action count and max_steps must be positive, "
                 f"got {self.action_count} and {max_steps}"
             )
+        self.duration = 1
         self.random = RandomStream(seed)
         self.reset_seed = int(self.random.words(1)[0] >> 33)  # some environments accept 31 bits
         self.probabilities, self.all_legal = np.empty(self.action_count), b"\1" * self.action_count
@@ -84,6 +85,8 @@ cdef class EnvRunner:
                     self.step(self.env_actions[action]), 5, STEP_CONTRACT
                 )
                 reward = parse_finite_float(raw_reward, "reward")
+                if self.reads_durations:
+                    self.duration = read_duration(info)
                 self.total_reward += reward
                 next_state = None if terminated else encode_state(self, observation)
                 self.observe_step(state, action, reward, next_state)
@@ -118,6 +121,14 @@ cdef inline tuple check_result(result, Py_ssize_t length, str contract):
     if len(result) != length:
         raise ValueError(f"{contract}, got {result!r:.200}")
     return tuple(result)
+
+
+cdef double read_duration(info) except -1:
+    value = info.get("duration", 1.0) if isinstance(info, (dict, Mapping)) else 1.0
+    cdef double duration = parse_finite_float(value, 'info["duration"]')
+    if duration < 0:
+        raise ValueError(f'info["duration"] must not be negative, got {duration}')
+    return duration
 
 
 cdef inline object encode_state(EnvRunner runner, observation):

@@ -6,6 +6,8 @@
 `reset` and `step` return the next state, or INT64_MIN on failure. Any other result of `step` is
 ignored once it sets `terminated`. `is_legal` returns a positive value if `action` is legal, 0 if
 it is not, and a negative value on failure.
+
+`reward` has two elements. The second is the duration of the step, which is 1 unless `step` sets it.
 """
 
 ctypedef int64_t (*ResetFunction)(void* memory, BitGenerator* random) noexcept nogil

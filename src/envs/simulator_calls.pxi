@@ -13,13 +13,13 @@ def call_step(
     bytearray memory not None,
     RandomStream random not None,
 ):
-    """Call the StepFunction at `address` and return (next_state, reward, terminated)."""
-    cdef double reward = 0
+    """Call the StepFunction at `address` and return (next_state, reward, terminated, duration)."""
+    cdef double[2] results = [0, 1]
     cdef int32_t terminated = 0
     state = (<StepFunction>address)(
-        state, action, <char*>memory, &random.bit_generator, &reward, &terminated
+        state, action, <char*>memory, &random.bit_generator, results, &terminated
     )
-    return state, reward, terminated != 0
+    return state, results[0], terminated != 0, results[1]
 
 
 def call_is_legal(uintptr_t address, int64_t state, int64_t action, bytearray memory not None):

@@ -56,11 +56,13 @@ cdef inline bint invoke_step(
 ) except -1 nogil:
     """Advance `stream.key`, and return whether the episode terminated."""
     cdef int32_t terminated = False
-    reward[0] = 0
+    cdef double[2] results = [0, 1]
     cdef int64_t key = stream.source.step(
-        stream.key, action, stream.memory, &stream.bit_generator, reward, &terminated
+        stream.key, action, stream.memory, &stream.bit_generator, results, &terminated
     )
-    if unlikely(not is_valid_reward(reward[0])) or (
+    reward[0] = results[0]
+    stream.duration = results[1]
+    if unlikely(not is_valid_reward(results[0]) or not is_valid_duration(results[1])) or (
         unlikely(<uint64_t>key >= stream.source.key_count) and (not terminated or key == INT64_MIN)
     ):
         stream.raise_error("step", action, key, reward[0])

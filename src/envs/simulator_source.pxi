@@ -19,6 +19,7 @@ cdef class SimulatorSource(TransitionSource):
         self.is_legal = <IsLegalFunction><uintptr_t>simulator.is_legal
         self.initial_memory = bytes(simulator.initial_memory).ljust(simulator.memory_bytes, b"\0")
         self.has_memory = len(self.initial_memory) > 0
+        self.has_durations = simulator.has_durations
         self.space = StateActionSpace(simulator.actions)
         self.space.revisits = simulator.revisits
         if simulator.enumerate_states:
@@ -97,7 +98,7 @@ cdef class SimulatorStream(EnvStream):
         name = function.decode()
         state = None if name == "reset" else self.key
         self.source.simulator.raise_error(
-            name, state, None if action < 0 else action, result, reward
+            name, state, None if action < 0 else action, result, reward, self.duration
         )
         raise RuntimeError(f"the simulator's {name} returned {result}")
 

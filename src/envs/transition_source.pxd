@@ -2,8 +2,13 @@ cdef enum:  # like TERMINATED, a result of EnvStream.reset or .step in place of 
     NEW_STATE = -2  # call add_state to get the index
 
 
+cdef inline bint is_valid_duration(double duration) noexcept nogil:
+    return 0 <= duration <= get_max_reward()
+
+
 cdef class EnvStream:
     cdef GeneratorState generator
+    cdef double duration  # of the last step
 
     cdef Py_ssize_t reset(self, bint exploring_start) except -3 nogil
     cdef Py_ssize_t step(self, Py_ssize_t action, double* reward) except -3 nogil
@@ -14,5 +19,6 @@ cdef class TransitionSource:
     cdef readonly StateActionSpace space
     cdef readonly bint has_table  # it is a CompiledMDP, which also allows exploring starts
     cdef readonly bint has_memory  # an episode may depend on the earlier ones of its stream
+    cdef readonly bint has_durations  # a step may have a duration other than 1
 
     cdef EnvStream open_stream(self, const uint64_t* seed)

@@ -4,6 +4,9 @@
 cdef class EnvStream:
     """A sequence of episodes, one step at a time, with its own random numbers and hidden state."""
 
+    def __cinit__(self):
+        self.duration = 1
+
     cdef Py_ssize_t reset(self, bint exploring_start) except -3 nogil:
         """Start an episode, and return its state's index or NEW_STATE."""
         raise NotImplementedError

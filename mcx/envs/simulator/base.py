@@ -20,7 +20,8 @@ from mcx.mdp.compiled_simulator import FAILED, CompiledSimulator
 class CompiledEnv(NativeEnv):
     """One stream of a simulator's episodes, with its own memory and random numbers.
 
-    If the simulator has an `is_legal` function, each `info` holds an int8 "action_mask".
+    If the simulator has an `is_legal` function, each `info` holds an int8 "action_mask". If it has
+    durations, the `info` of each step holds a "duration".
 
     Parameters
     ----------
@@ -63,14 +64,17 @@ class CompiledEnv(NativeEnv):
                 f"action {action!r} is not legal in state {simulator.observations[state]!r}"
             )
         self._state = None
-        result, reward, terminated = call_step(
+        result, reward, terminated, duration = call_step(
             simulator.step, state, index, self._memory, self._random
         )
         is_valid = result != FAILED if terminated else 0 <= result < len(simulator.observations)
-        if not (is_valid and abs(reward) <= MAX_REWARD):
-            simulator.raise_error("step", state, index, result, reward)
+        if not (is_valid and abs(reward) <= MAX_REWARD and 0 <= duration <= MAX_REWARD):
+            simulator.raise_error("step", state, index, result, reward, duration)
         observation = simulator.observations[state] if terminated else self._enter_state(result)
-        return observation, reward, terminated, False, self._create_info()
+        info = self._create_info()
+        if simulator.has_durations:
+            info["duration"] = duration
+        return observation, reward, terminated, False, info
 
     @cached_property
     def _action_indices(self) -> dict[Hashable, int]:

@@ -40,7 +40,8 @@ class Simulator(CompiledEnv):
         ``reset(rng) -> state``. `rng` is a NumPy Generator that follows the seed of the run.
     step : callable
         ``step(state, action, rng) -> (next_state, reward, terminated)``. `action` is an index.
-        `next_state` is ignored if `terminated` is true.
+        `next_state` is ignored if `terminated` is true. An optional fourth result is the duration
+        of the step, for ``objective="average"``.
     states : int or tuple of int
         A count n, for the integer states 0 to n - 1. Or a shape (n1, n2, ...), for tuples of
         integers whose component i is from 0 to ni - 1.
@@ -151,7 +152,9 @@ def _create_simulator(
     may_read_memory = "is_legal" in functions and memory is not None
     addresses: list[Any] = [get_c_address(*item) for item in functions.items()]
     if all(addresses):
-        return create(*addresses, owner=functions, legality_uses_memory=may_read_memory)
+        return create(
+            *addresses, owner=functions, legality_uses_memory=may_read_memory, has_durations=True
+        )
 
     if not all(inspect.isfunction(getattr(f, "py_func", f)) for f in functions.values()):
         given = ", ".join(f"{name}={function!r}" for name, function in functions.items())
@@ -161,13 +164,14 @@ def _create_simulator(
     require_package("numba", "a simulator written in Python")
     jitted = {name: jit_function(function) for name, function in functions.items()}
     layout = None if memory is None else (memory.shape, memory.dtype)
-    entry_points = compile_entry_points(
+    entry_points, has_durations = compile_entry_points(
         jitted["reset"], jitted["step"], jitted.get("is_legal"), states, layout
     )
     return create(
         *[entry_point.address for entry_point in entry_points.values()],
         owner=entry_points,
         legality_uses_memory=may_read_memory and accepts_memory(jitted["is_legal"]),
+        has_durations=has_durations,
         get_exception=lambda call: entry_points[call[0]].exceptions.get(call[1:]),
         # Jitted functions are pickled by value, which includes closures and notebook cells.
         rebuild=partial(_create_simulator, jitted, states, actions, memory),

@@ -33,6 +33,7 @@ _SIGNATURES = {
     "is_legal": types.int32(_INT, _INT, _POINTER),
 }
 _INTEGER_TYPES = (types.Integer, types.Boolean)
+_NUMBER_TYPES = (types.Float, *_INTEGER_TYPES)
 
 _jit_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -85,8 +86,10 @@ def _accepts_arguments(function: Any, count: int) -> bool:
 @lru_cache(maxsize=16)  # a worker receives the same simulator with each task
 def compile_entry_points(
     reset: Any, step: Any, is_legal: Any, states: States, memory_layout: MemoryLayout
-) -> dict[FunctionName, EntryPoint]:
-    """Compile the jitted functions, of which `is_legal` may be None, and return them by name.
+) -> tuple[dict[FunctionName, EntryPoint], bool]:
+    """Compile the jitted functions, of which `is_legal` may be None.
+
+    Return them by name, and whether `step` returns a duration.
 
     Raises
     ------
@@ -96,7 +99,7 @@ def compile_entry_points(
         If a function draws from a global random generator.
     """
     legality_layout = memory_layout if is_legal and accepts_memory(is_legal) else None
-    _check_types(reset, step, is_legal, states, memory_layout, legality_layout)
+    has_durations = _check_types(reset, step, is_legal, states, memory_layout, legality_layout)
     encode_state, decode_state = create_state_codec(states)
     view_memory, view_legality_memory = map(_create_memory_view, (memory_layout, legality_layout))
 
@@ -112,7 +115,8 @@ def compile_entry_points(
         key: int, action: int, memory: Any, random: Any, reward: Any, terminated: Any
     ) -> Any:
         arguments = (decode_state(key), action, create_generator(random))
-        next_state, reward[0], is_terminal = step(*(arguments + view_memory(memory)))
+        results = step(*(arguments + view_memory(memory))) + (1.0,)  # noqa: RUF005
+        next_state, reward[0], is_terminal, reward[1] = results[:4]
         terminated[0] = is_terminal != 0
         return 0 if is_terminal else encode_state(next_state)
 
@@ -128,7 +132,7 @@ def compile_entry_points(
         failure_code = -1 if name == "is_legal" else FAILED
         entry_points[name] = EntryPoint(_jit_inline(call), _SIGNATURES[name], failure_code)
         check_no_global_generator(name, entry_points[name].inspect_llvm())
-    return entry_points
+    return entry_points, has_durations
 
 
 def _always_raises(function: Any) -> bool:
@@ -161,7 +165,8 @@ def _check_types(
     states: States,
     memory_layout: MemoryLayout,
     legality_layout: MemoryLayout,
-) -> None:
+) -> bool:
+    """Return whether `step` returns a duration."""
     if isinstance(states, int):
         state_type, state_description = _INT, "an integer"
     else:
@@ -181,14 +186,15 @@ def _check_types(
     if not (is_state(result) or _always_raises(reset)):
         raise TypeError(f"reset must return the state as {state_description}, got {result}")
     result = _infer_return_type("step", step, pair | trailing)
+    has_durations = _is_tuple(result, 4)
     if not _always_raises(step) and not (
-        _is_tuple(result, 3)
+        (has_durations or _is_tuple(result, 3))
         and is_state(result[0])
-        and isinstance(result[1], (types.Float, *_INTEGER_TYPES))
+        and all(isinstance(number, _NUMBER_TYPES) for number in (result[1], *result[3:]))
         and isinstance(result[2], _INTEGER_TYPES)
     ):
         raise TypeError(
-            "step must return (next_state, reward: float, terminated: bool), "
+            "step must return (next_state, reward: float, terminated: bool[, duration: float]), "
             f"with next_state {state_description}, got {result}"
         )
     if is_legal:
@@ -196,6 +202,7 @@ def _check_types(
         result = _infer_return_type("is_legal", is_legal, parameters)
         if not (isinstance(result, _INTEGER_TYPES) or _always_raises(is_legal)):
             raise TypeError(f"is_legal must return a bool, got {result}")
+    return has_durations
 
 
 def _is_tuple(value_type: Any, length: int) -> bool:
