@@ -56,6 +56,7 @@ class Learner:
         final_state: Hashable,
         masks: ActionMasks | None,
         training: object,
+        final_actions: frozenset[Hashable] | None = None,
     ) -> None: ...
     def _learn_store(
         self,
@@ -65,6 +66,7 @@ class Learner:
         behaviour: NDArray[np.float64] | None,
         masks: ActionMasks | None,
         training: object,
+        final_actions: Iterable[frozenset[Hashable] | None] | None = None,
     ) -> None: ...
 
 class TemporalDifferenceAgent(Agent):

@@ -1,6 +1,7 @@
 """The legal actions at each step."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from mcx._core.episodes import copy_indices, encode_labels
 from mcx.common.types import BoolArray, Labels
 from mcx.common.validation import find_first
+
+type ActionSet = frozenset[Hashable]
 
 
 class ActionMasks:
@@ -76,6 +79,10 @@ class ActionMasks:
         rows = _convert_to_bytes(self.table)
         return [rows[index] for index in self.indices.tolist()]
 
+    def list_distinct_sets(self) -> list[ActionSet]:
+        """Return the legal actions of each row of `table`."""
+        return [frozenset(compress(self.actions, row)) for row in self.table.tolist()]
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -105,6 +112,20 @@ class ActionMasks:
 def _convert_to_bytes(table: BoolArray) -> list[bytes]:
     rows: list[bytes] = np.ascontiguousarray(table).view(f"V{table.shape[1]}").ravel().tolist()
     return rows
+
+
+def parse_final_actions(actions: Any) -> ActionSet | None:
+    """Validate the `final_legal_actions` of one episode."""
+    if actions is None or (type(actions) is frozenset and actions):
+        return actions
+    message = "final_legal_actions must be a non-empty collection of action labels"
+    try:
+        labels = None if isinstance(actions, str | bytes) else frozenset(actions)
+    except TypeError:
+        labels = None
+    if not labels:
+        raise (TypeError if labels is None else ValueError)(f"{message}, got {actions!r:.80}")
+    return labels
 
 
 def concatenate_masks(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mcx._core import episodes as core
 from mcx.common.types import FloatArray
 from mcx.common.validation import check_flag, check_gamma
-from mcx.data.action_masks import ActionMasks
+from mcx.data.action_masks import ActionMasks, ActionSet, parse_final_actions
 from mcx.data.column_validation import parse_rewards
 
 type Step = Sequence[Any]
@@ -57,17 +57,22 @@ class Episode(Sequence[Step]):
         The state after the last step of a truncated episode.
     action_masks : ActionMasks, optional
         The legal actions at each step.
+    final_legal_actions : collection, optional
+        The labels of the actions that are legal in `final_state`, which a learner bootstraps from.
 
     Raises
     ------
     TypeError
         If `terminated` is not a bool, or `action_masks` is not an `ActionMasks`.
+    TypeError, ValueError
+        If `final_legal_actions` is not a non-empty collection of labels.
     """
 
     steps: list[Step]
     terminated: bool
     final_state: Hashable
     action_masks: ActionMasks | None = field(default=None, repr=False, compare=False)
+    final_legal_actions: ActionSet | None = field(default=None, repr=False, compare=False)
 
     def __init__(
         self,
@@ -75,6 +80,7 @@ class Episode(Sequence[Step]):
         terminated: bool = True,
         final_state: Hashable = None,
         action_masks: ActionMasks | None = None,
+        final_legal_actions: Iterable[Hashable] | None = None,
     ) -> None:
         self.steps = list(steps)
         self.terminated = check_flag("terminated", terminated)
@@ -85,6 +91,7 @@ class Episode(Sequence[Step]):
                 f"flags for each step, got {action_masks!r:.80}"
             )
         self.action_masks = action_masks
+        self.final_legal_actions = parse_final_actions(final_legal_actions)
 
     def __len__(self) -> int:
         return len(self.steps)

@@ -20,7 +20,7 @@ from mcx._core.episodes import (
 from mcx.common.labels import describe_label_types
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import check_gamma
-from mcx.data.action_masks import ActionMasks, concatenate_masks
+from mcx.data.action_masks import ActionMasks, concatenate_masks, parse_final_actions
 from mcx.data.column_validation import (
     as_column,
     check_column_sizes,
@@ -59,6 +59,8 @@ class Episodes:
         False for each truncated episode.
     action_masks : ActionMasks or None
         The legal actions at each step.
+    final_legal_actions : ndarray of object or None
+        For each episode, the frozenset of the legal actions in its final state, or None.
     clusters : ndarray of int32 or None
         A code for each episode. Episodes with the same code may be dependent.
     loggers : ndarray of int32 or None
@@ -74,6 +76,7 @@ class Episodes:
 
     terminated: BoolArray
     action_masks: ActionMasks | None
+    final_legal_actions: NDArray[np.object_] | None
     clusters: NDArray[np.int32] | None
     loggers: NDArray[np.int32] | None
     target_probabilities: Mapping[str, FloatArray]
@@ -103,6 +106,7 @@ class Episodes:
             [step[3] if len(step) == 4 else None for step in steps] if logged else None,
             [episode.terminated for episode in wrapped],
             [episode.final_state for episode in wrapped],
+            final_legal_actions=[episode.final_legal_actions for episode in wrapped],
         )
         vars(self).update(vars(batch))
         masks = [episode.action_masks for episode in wrapped]
@@ -120,6 +124,7 @@ class Episodes:
         final_states: Any = None,
         *,
         action_masks: ActionMasks | ArrayLike | None = None,
+        final_legal_actions: Iterable[Any] | None = None,
         clusters: Any = None,
         loggers: Any = None,
         target_probabilities: Mapping[str, ArrayLike] | None = None,
@@ -143,6 +148,8 @@ class Episodes:
             For each episode, the state after its last step, or None.
         action_masks : ActionMasks or array_like of bool, optional
             The legal actions at each step. An array is [step, action], for actions 0, 1, ...
+        final_legal_actions : iterable, optional
+            For each episode, the labels of the legal actions in its final state, or None.
         clusters : sequence, optional
             A label for each episode. Episodes with equal labels may be dependent.
         loggers : sequence, optional
@@ -183,6 +190,7 @@ class Episodes:
             terminated,
             final_codes,
             action_masks=action_masks,
+            final_legal_actions=final_legal_actions,
             clusters=encode_groups("clusters", clusters),
             loggers=encode_groups("loggers", loggers),
             target_probabilities=target_probabilities,
@@ -202,6 +210,7 @@ class Episodes:
         final_states: IndexArray | None = None,
         *,
         action_masks: ActionMasks | ArrayLike | None = None,
+        final_legal_actions: Iterable[Any] | None = None,
         clusters: ArrayLike | None = None,
         loggers: ArrayLike | None = None,
         target_probabilities: Mapping[str, ArrayLike] | None = None,
@@ -238,6 +247,7 @@ class Episodes:
         self.terminated = _freeze(np.ones(len(lengths), bool) if flags is None else flags)
         self._has_final_state = np.zeros(len(lengths), bool) if finals is None else finals >= 0
         self._set_optional_columns(action_masks, clusters, loggers, target_probabilities or {})
+        self.final_legal_actions = _parse_final_action_column(final_legal_actions, len(self))
         return self
 
     def _set_optional_columns(
@@ -288,7 +298,10 @@ class Episodes:
             return cls()
         state_labels: list[Hashable] = []
         action_labels: list[Hashable] = []
+        has_final_actions = any(part["final_legal_actions"] is not None for part in parts)
         for part in parts:
+            if part["final_legal_actions"] is None and has_final_actions:
+                part["final_legal_actions"] = np.full(len(part["lengths"]), None)
             part["states"] += len(state_labels)
             part["actions"] += len(action_labels)
             part["final_states"][part["final_states"] >= 0] += len(state_labels)
@@ -438,6 +451,7 @@ class Episodes:
             self.terminated[index],
             None if final < 0 else vocabulary.states[final],
             None if masks is None else masks[self._store.get_rows([index])],
+            None if self.final_legal_actions is None else self.final_legal_actions[index],
         )
 
     def __iter__(self) -> Iterator[Episode]:
@@ -468,6 +482,7 @@ class Episodes:
         )
         masks, targets = self.action_masks, self.target_probabilities
         has_step_columns = masks is not None or self.loggers is not None or targets
+        final_actions = self.final_legal_actions
         rows = self._store.get_rows(selected if has_step_columns else [])
         return {
             "state_labels": state_labels,
@@ -480,10 +495,25 @@ class Episodes:
             "terminated": self.terminated[selected],
             "final_states": finals,
             "action_masks": None if masks is None else masks[rows],
+            "final_legal_actions": None if final_actions is None else final_actions[selected],
             "clusters": None if self.clusters is None else self.clusters[selected],
             "loggers": None if self.loggers is None else self.loggers[rows],
             "target_probabilities": {name: column[rows] for name, column in targets.items()},
         }
+
+
+def _parse_final_action_column(column: Any, episode_count: int) -> NDArray[np.object_] | None:
+    if column is None:
+        return None
+    if not isinstance(column, Iterable):
+        raise TypeError(f"final_legal_actions must have an entry for each episode, got {column!r}")
+    sets: list[Any] = []
+    try:
+        sets.extend(map(parse_final_actions, column))
+    except (TypeError, ValueError) as error:
+        raise annotate_error(error, f"episode {len(sets)}") from None
+    check_column_sizes("episode", episode_count, final_legal_actions=sets)
+    return _freeze(np.fromiter(sets, object, len(sets))) if any(sets) else None
 
 
 def _resolve_index(index: Any, episode_count: int) -> IndexArray:

@@ -16,6 +16,7 @@ from mcx.data.action_masks import ActionMasks
 from mcx.data.column_validation import parse_probabilities
 from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
+from mcx.learners.final_masks import MaskIndex, recorded_masks
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import can_terminate
 from mcx.policies.base_strategy import CachedStrategy, Lookup, Strategy
@@ -98,6 +99,11 @@ class Learner(core.Learner):
         return self._rule.counts_transitions and self.supports_native_engine
 
     @property
+    def validates_counts(self) -> bool:
+        """Whether `train` must count transitions for `validate_counts` if it has no MDP."""
+        return False
+
+    @property
     def target_strategy(self) -> Strategy | None:
         """The fixed policy whose values are learnt, if there is one."""
         return self._parameters.get("target")
@@ -136,6 +142,9 @@ class Learner(core.Learner):
         is_undiscounted = self.gamma == 1 and self.truncation == "bootstrap"
         if is_undiscounted and mdp.revisits and mdp.reward.any() and not can_terminate(mdp):
             raise self._make_divergence_error("no episode of this environment can terminate")
+
+    def validate_counts(self, counts: Policy, policy: Policy, is_final: bool) -> None:
+        """Raise ValueError if a run's transition counts show that `policy` cannot converge."""
 
     def validate_run(self, episode_count: int, truncated_count: int, total_reward: float) -> None:
         """Raise ValueError if a finished run without an MDP shows that the values diverge."""
@@ -208,22 +217,42 @@ class Learner(core.Learner):
     def _learn_any(self, episode: Any, policy: Policy, training: TrainingState | None) -> None:
         if type(episode) is list:
             self._learn_steps(episode, policy, True, None, None, training)
-        elif isinstance(episode, Episode):
-            ending = episode.terminated, episode.final_state
-            self._learn_steps(episode.steps, policy, *ending, episode.action_masks, training)
-        elif isinstance(episode, Episodes):
-            self._learn_batch(episode, policy, training)
+        elif isinstance(episode, (Episode, Episodes)):
+            self._learn_recorded(episode, policy, training)
         elif isinstance(episode, Iterable) and not isinstance(episode, str | bytes | Mapping | Set):
             self._learn_steps(list(episode), policy, True, None, None, training)
         else:
             raise TypeError(f"an episode is a sequence of steps, not {type(episode).__name__}")
 
+    def _learn_recorded(
+        self, data: Episode | Episodes, policy: Policy, training: TrainingState | None
+    ) -> None:
+        """Learn from data that may have masks. Outside `train`, it may lack the final ones."""
+        final_actions: Any = data.final_legal_actions
+        masks, index = data.action_masks, None
+        has_masks = masks is not None or (recorded_masks and policy in recorded_masks)
+        if has_masks and training is None and self._bootstraps_from_actions():
+            index = MaskIndex(data, policy)
+            final_actions = index.complete_final_actions()
+        if isinstance(data, Episode):
+            ending = data.terminated, data.final_state
+            self._learn_steps(data.steps, policy, *ending, masks, training, final_actions)
+        else:
+            self._learn_batch(data, policy, training, final_actions)
+        if index is not None:
+            index.commit()
+
+    def _bootstraps_from_actions(self) -> bool:
+        uses_action_values = not (self._rule.state_values or self._rule.counts_transitions)
+        return uses_action_values and self.truncation == "bootstrap"
+
     def _learn_batch(
-        self, episodes: Episodes, policy: Policy, training: TrainingState | None
+        self, episodes: Episodes, policy: Policy, training: TrainingState | None, final_actions: Any
     ) -> None:
         if not episodes.terminated.all():
             if self.truncation == "skip":
                 episodes = episodes[episodes.terminated]
+                final_actions = None
             elif self.truncation == "bootstrap":
                 _check_final_states(episodes)
         if not episodes:
@@ -243,7 +272,8 @@ class Learner(core.Learner):
         if (target_strategy := training.target if training else self.target_strategy) is not None:
             target = _compute_store_probabilities(target_strategy, episodes, actions, "target")
         masks = episodes.action_masks
-        self._learn_store(episodes._store, policy, target, behaviour, masks, training)
+        store = episodes._store
+        self._learn_store(store, policy, target, behaviour, masks, training, final_actions)
 
 
 class Prediction(Learner):

@@ -1,40 +1,32 @@
-"""Finds a zero-reward loop in the sampled steps of an environment that has no table."""
+"""Finds a zero-reward loop in the transition counts of an environment that has no table."""
 
 from collections.abc import Hashable
-from typing import Any
 
-from mcx.learners.certainty_equivalence import CertaintyEquivalence
+import numpy as np
+
 from mcx.mdp.empirical_model import EmpiricalModel
 from mcx.mdp.reachability import find_closed_pairs
 from mcx.policies.policy import Policy
 
-MIN_LOOP_VISITS = 1000  # of each pair of a loop that has never been seen to exit
-SEARCH_GROWTH = 1.25  # of the step count, between two searches
+# The visits of each pair of a loop that has never been seen to exit.
+MIN_LOOP_VISITS = 1000
+MIN_GREEDY_LOOP_VISITS = 30  # fewer suffice if the result of a run would stay in the loop
 
 
-class LoopDetector:
-    """Counts transitions into a table of its own."""
+def find_loop_pairs(counts: Policy, final_policy: Policy | None) -> list[tuple[Hashable, Hashable]]:
+    """Return each (state, action) of a loop in which no step had a reward or terminated."""
+    model, vocabulary = EmpiricalModel(counts), counts._export()[0]
 
-    def __init__(self) -> None:
-        self._counter = CertaintyEquivalence()
-        self._table = Policy()
-        self._step_count = 0
-        self._next_search = float(MIN_LOOP_VISITS)
+    def decode_pair(pair: np.intp) -> tuple[Hashable, Hashable]:
+        cell = model.cells[pair]
+        state, action = vocabulary.pair_state[cell], vocabulary.pair_action[cell]
+        return vocabulary.states[state], vocabulary.actions[action]
 
-    def find_loop_pairs(self, episodes: Any) -> list[tuple[Hashable, Hashable]]:
-        """Count `episodes`. If a search is due, return each (state, action) that is in a loop."""
-        self._step_count += self._counter._count_steps(episodes, self._table)
-        if self._step_count < self._next_search:
-            return []
-        self._next_search = SEARCH_GROWTH * self._step_count
-        model = EmpiricalModel(self._table)
-        has_reward = (
-            model.sum_by_pair(model.outcomes["reward"] != 0) + model.compute_variances() > 0
-        )
-        is_candidate = (
-            (model.counts >= MIN_LOOP_VISITS) & (model.mdp.termination == 0) & ~has_reward
-        )
-        cells = model.cells[find_closed_pairs(model.mdp, is_candidate)]
-        vocabulary = self._table._export()[0]
-        codes = zip(vocabulary.pair_state[cells], vocabulary.pair_action[cells], strict=True)
-        return [(vocabulary.states[state], vocabulary.actions[action]) for state, action in codes]
+    has_reward = model.sum_by_pair(model.outcomes["reward"] != 0) + model.compute_variances() > 0
+    visits = model.counts * ((model.mdp.termination == 0) & ~has_reward)
+    is_candidate = visits >= MIN_LOOP_VISITS
+    if final_policy is not None:
+        for pair in np.flatnonzero(find_closed_pairs(model.mdp, visits >= MIN_GREEDY_LOOP_VISITS)):
+            state, action = decode_pair(pair)
+            is_candidate[pair] |= final_policy.best_action(state) == action
+    return list(map(decode_pair, np.flatnonzero(find_closed_pairs(model.mdp, is_candidate))))

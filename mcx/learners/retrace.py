@@ -1,17 +1,14 @@
 """Retrace(lambda) with a greedy target (Munos, Stepleton, Harutyunyan and Bellemare, 2016)."""
 
 from functools import partial
-from typing import Any
 
 from mcx._core.learning import RetraceRule
-from mcx.common.types import Labels
 from mcx.common.validation import check_fraction
-from mcx.learners.base import Learner, UpdateFunction
-from mcx.learners.loop_detector import LoopDetector
+from mcx.learners.base import Learner
+from mcx.learners.loop_detector import find_loop_pairs
 from mcx.learners.schedules import Forgetting, StepSize, check_step_size, get_step_size_arguments
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import has_zero_reward_loop
-from mcx.policies.base_strategy import CachedStrategy
 from mcx.policies.policy import Policy
 
 DEFAULT_STEP_SIZE = Forgetting(12)
@@ -63,19 +60,14 @@ class Retrace(Learner):
         if self.gamma == 1 and has_zero_reward_loop(mdp):
             raise _make_loop_error("the environment has a loop")
 
-    def make_training_update(
-        self, actions: Labels, improve_every: int | None, target: CachedStrategy | None = None
-    ) -> UpdateFunction:
-        update = super().make_training_update(actions, improve_every, target)
-        detector = LoopDetector()
+    @property
+    def validates_counts(self) -> bool:
+        return self.gamma == 1
 
-        def update_and_check(episodes: Any, policy: Policy) -> None:
-            update(episodes, policy)
-            for state, action in detector.find_loop_pairs(episodes) if self.gamma == 1 else ():
-                if policy.value(state, action):
-                    raise _make_loop_error(f"action {action!r} in state {state!r} is in a loop")
-
-        return update_and_check
+    def validate_counts(self, counts: Policy, policy: Policy, is_final: bool) -> None:
+        for state, action in find_loop_pairs(counts, policy if is_final else None):
+            if policy.value(state, action):
+                raise _make_loop_error(f"action {action!r} in state {state!r} is in a loop")
 
     def _create_rule(self) -> RetraceRule:
         step_size = get_step_size_arguments(self.alpha)

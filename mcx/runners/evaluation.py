@@ -257,6 +257,13 @@ def _play_native(
     pairs, rewards, lengths, final_states = collector.pop_columns()
     space = source.space
     states = pairs // len(space.actions)
+    masks = final_actions = None
+    if not space.masks.all():
+        masks = ActionMasks(space.actions, space.masks, states)
+    if masks is not None and (final_states >= 0).any():
+        final_masks = ActionMasks(space.actions, space.masks, np.maximum(final_states, 0))
+        sets = np.array([*final_masks.list_distinct_sets(), None])
+        final_actions = sets[np.where(final_states < 0, -1, final_masks.indices)]
     return Episodes.from_codes(
         space.states,
         space.actions,
@@ -267,7 +274,8 @@ def _play_native(
         np.asarray(sampler.probabilities)[pairs],
         final_states < 0,
         final_states,
-        action_masks=None if space.masks.all() else ActionMasks(space.actions, space.masks, states),
+        action_masks=masks,
+        final_legal_actions=final_actions,
     )
 
 

@@ -39,7 +39,8 @@ def configure_exploration(
 
     agent: Agent | None = None
     explorer = None
-    if learner.counts_transitions or is_directed:
+    is_planned = learner.counts_transitions or is_directed
+    if is_planned or config.validates_counts:
         # Coverage with a frozen policy needs a time limit to end.
         uses_coverage = is_directed and not (uses_workers and config.max_steps >= DEFAULT_MAX_STEPS)
         explorer = Explorer(
@@ -48,7 +49,7 @@ def configure_exploration(
             uses_coverage,
             STEPPED_BACKUPS_PER_STEP if config.source is None else NATIVE_BACKUPS_PER_STEP,
         )
-    if strategy is None and explorer is not None:
+    if strategy is None and is_planned:
         agent = explorer
     elif strategy is None and not uses_workers and config.improve_every in (None, 1):
         agent = learner.create_agent(policy) if learner.supports_native_engine else None

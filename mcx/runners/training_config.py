@@ -49,6 +49,11 @@ class TrainingConfig(SamplingConfig):
         """The explorer, if it selects the actions."""
         return self.explorer if self.agent is self.explorer else None
 
+    @property
+    def validates_counts(self) -> bool:
+        """Whether the learner checks the explorer's counts, for lack of a table."""
+        return self.learner.validates_counts and self.adapter.model is None
+
     def list_updates(self) -> list[tuple[Learner, Policy]]:
         """Return each learner that reads the steps, with the table that it updates."""
         if self.explorer is None:

@@ -10,6 +10,7 @@ import numpy as np
 from mcx.common.progress import Progress
 from mcx.runners.backends.native_training import open_native_backend
 from mcx.runners.backends.stepped_training import open_stepped_backend
+from mcx.runners.backends.validated_training import ValidatedBackend
 from mcx.runners.budget import UNLIMITED, Budget, Checkpoints, Totals
 from mcx.runners.run import Run
 from mcx.runners.training_config import TrainingConfig
@@ -55,7 +56,10 @@ def iterate_learning_phase(
     budget = Budget(end.episodes - run.episodes, end.steps - run.steps)
     open_backend = open_stepped_backend if config.source is None else open_native_backend
     with open_backend(config, budget) as backend:
-        yield Phase(backend, end, before_callback)
+        if config.validates_counts:
+            yield Phase(ValidatedBackend(backend, config, budget), end, before_callback)
+        else:
+            yield Phase(backend, end, before_callback)
 
 
 class TrainingDriver:

@@ -9,6 +9,7 @@ cdef class EnvRunner:
     cdef public object reset_seed  # passed to the next reset() unless None, and then cleared
     cdef double[::1] probabilities  # [action], written by compute_probabilities
     cdef bytes all_legal  # the mask of a step without one; compare with `is`
+    cdef bytes final_mask  # of the last episode's final state; None if it has no valid one
     cdef public double epsilon  # for subclasses; the base class does not read it
     cdef public bint reads_durations  # from info["duration"]
     cdef double duration  # of the last step; 1 unless `reads_durations`

@@ -37,14 +37,15 @@ cdef class EnvRunner:
         self.probabilities, self.all_legal = np.empty(self.action_count), b"\1" * self.action_count
 
     def record_steps(self):
-        """Sample one episode, and return `(steps, final_state, masks)`.
+        """Sample one episode, and return `(steps, final_state, masks, final_mask)`.
 
         A step is `(state, action, reward, probability)`. `final_state` is None unless the episode
         was truncated. `masks` has the bytes of each step's mask, or is empty if no step had one.
+        `final_mask` is the mask of `final_state`, or None.
         """
         cdef list steps = [], masks = []
         final_state = self.run_episode(steps, masks)
-        return steps, final_state, masks
+        return steps, final_state, masks, self.final_mask
 
     cdef int begin_episode(self) except -1:
         """Called before reset()."""
@@ -108,6 +109,7 @@ cdef class EnvRunner:
             raise add_error_location(error, f"episode {self.episodes}, step {step_count}")
         self.episodes += 1
         self.steps += step_count
+        self.final_mask = None if state is None else read_final_mask(self, observation, info)
         self.end_episode(state)
         return state
 
@@ -159,6 +161,14 @@ cdef inline bytes get_mask(EnvRunner runner, observation, info):
     if len(mask) != runner.action_count:
         raise ValueError(f"the mask has {len(mask)} entries for {runner.action_count} actions")
     return mask
+
+
+cdef bytes read_final_mask(EnvRunner runner, observation, info):
+    """No action follows the last step, so an environment need not define a valid mask there."""
+    try:
+        return get_mask(runner, observation, info)
+    except Exception:
+        return None
 
 
 cdef bytes copy_byte_flags(array, Py_ssize_t action_count):

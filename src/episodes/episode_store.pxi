@@ -253,6 +253,21 @@ cdef class EpisodeStore:
                 size += 1
         return result
 
+    def find_constants_by_pair(self, const int32_t[:] codes not None):
+        """Return each pair's code, or -1 if it has several. `codes` is by step, in time order."""
+        if len(codes) != self.size:
+            raise ValueError(f"codes must have {self.size} entries, got {len(codes)}")
+        cdef int32_t unseen = -2
+        cdef int32_t[::1] constants = np.full(len(self.vocabulary), unseen, np.int32)
+        cdef Py_ssize_t t, pair, episode, begin, end
+        for episode in range(len(self.lengths)):
+            begin, end = self.offsets[episode], self.offsets[episode + 1]
+            for t in range(begin, end):
+                pair = self.steps[begin + end - 1 - t].pair
+                if constants[pair] != codes[t]:
+                    constants[pair] = codes[t] if constants[pair] == unseen else -1
+        return constants.base
+
     def get_lengths(self, episodes):
         """Return the number of steps in each of these episodes."""
         return self.lengths.base[copy_indices("episodes", episodes, 0, len(self.lengths))]

@@ -43,7 +43,7 @@ cdef class Learner:
         if (<ValueTable>policy)._schedule is not None:
             policy._require_stationary(type(self).__name__)
         if type(episode) is list or type(episode) is tuple:
-            learn_episode(self, episode, <ValueTable>policy, True, None, None, None)
+            learn_episode(self, episode, <ValueTable>policy, True, None, None, None, None)
         else:
             self._learn_any(episode, policy, None)
 
@@ -60,10 +60,17 @@ cdef class Learner:
         raise NotImplementedError
 
     def _learn_steps(
-        self, steps, ValueTable policy not None, bint terminated, final_state, masks, training
+        self,
+        steps,
+        ValueTable policy not None,
+        bint terminated,
+        final_state,
+        masks,
+        training,
+        final_actions=None,
     ):
         steps = steps if type(steps) is list else tuple(steps)
-        learn_episode(self, steps, policy, terminated, final_state, masks, training)
+        learn_episode(self, steps, policy, terminated, final_state, masks, training, final_actions)
 
     def _learn_store(
         self,
@@ -73,8 +80,12 @@ cdef class Learner:
         const double[::1] behaviour,
         masks,
         training,
+        final_actions=None,
     ):
-        """`target` and `behaviour` are by pair, or by step in batch order if `masks` is set."""
+        """`target` and `behaviour` are by pair, or by step in batch order if `masks` is set.
+
+        `final_actions` has the set of legal actions, or None, for each episode's final state.
+        """
         cdef UpdateRule rule = self.rule
         cdef UpdateContext context
         if masks is None:
@@ -98,6 +109,8 @@ cdef class Learner:
             rule.init_context(&context, policy, step_size_cache)
             if masks is not None and rule.config.maximizes:
                 _mask_arrays = bind_masks(&context, policy, masks, store.compute_batch_order())
+            if final_actions is not None:
+                _final_arrays = bind_final_masks(&context, policy, final_actions, store.lengths)
             apply_atomically(self, rule, &context, len(store.vocabulary), training)
         finally:
             policy.lock.leave()
@@ -122,8 +135,29 @@ cdef object bind_masks(UpdateContext* context, ValueTable table, masks, batch_or
     return rows, indices, column_of
 
 
+cdef object bind_final_masks(UpdateContext* context, ValueTable table, final_actions, lengths):
+    """Set `context.final_masks`, and return the arrays that must outlive it."""
+    cdef dict row_of = {}
+    cdef tuple labels = tuple(table.action_labels.items)
+    episode_rows = [row_of.setdefault(legal, len(row_of)) for legal in final_actions]
+    cdef const int32_t[::1] indices = np.array(episode_rows, np.int32).repeat(lengths)
+    cdef const int32_t[::1] column_of = np.arange(len(labels), dtype=np.int32)
+    cdef const uint8_t[:, ::1] rows = np.array(
+        [[legal is None or label in legal for label in labels] for legal in row_of], np.uint8
+    )
+    context.final_masks = MaskView(&rows[0, 0], len(labels), &indices[0], True, &column_of[0])
+    return rows, indices, column_of
+
+
 cdef int learn_episode(
-    Learner learner, episode, ValueTable table, bint terminated, final_state, masks, training
+    Learner learner,
+    episode,
+    ValueTable table,
+    bint terminated,
+    final_state,
+    masks,
+    training,
+    final_actions,
 ) except -1:
     """`episode` is a list or a tuple of steps."""
     cdef UpdateRule rule = learner.rule
@@ -149,6 +183,8 @@ cdef int learn_episode(
             rule.init_context(&context, table, None)
             if masks is not None and rule.config.maximizes:
                 _mask_arrays = bind_masks(&context, table, masks, slice(None, None, -1))
+            if final_actions is not None:
+                _final_arrays = bind_final_masks(&context, table, [final_actions], buffer.size)
             apply_atomically(learner, rule, &context, 0, training)
         finally:
             table.lock.leave()

@@ -57,7 +57,7 @@ cdef inline Py_ssize_t control_batch(const UpdateContext* context, int kernel_fl
         while True:
             cell = map_index(batch.cell_of, batch.steps[t].pair)
             argmax = get_argmax_cache(&context.view, cell)
-            g = compute_return(context, batch.steps[t], g, True)
+            g = compute_return(context, t, batch.steps[t], g, True)
             add_weighted(
                 &context.cells[cell], multiply_scaled(weight, g), weight, get_first_visit_weight()
             )
@@ -204,7 +204,7 @@ cdef int predict_bootstrapped_episode(
     cdef const StepBatch* batch = &context.batch
     cdef Py_ssize_t cell, t = cursor.t, end = skip_to_end(batch, &cursor.episode, t)
     cdef ImportanceState importance = init_importance_state(
-        get_bootstrap_value(context, batch.steps[t].flags)
+        get_bootstrap_value(context, t, batch.steps[t].flags)
     )
     cdef ScaledFloat bootstrap_weight = ScaledFloat(1, 0)  # of the estimate, in weighted_return
     cdef const StepCoefficients* coefficients

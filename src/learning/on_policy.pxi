@@ -59,7 +59,7 @@ cdef inline Return average_step(
     cdef Step step = context.batch.steps[t]
     cdef const StepCoefficients* coefficients = get_coefficients(context.config.coefficients, step)
     cdef Py_ssize_t cell = get_step_cell(context, t, kernel_flags)
-    g.value = compute_return(context, step, g.value, kernel_flags & BOOTSTRAPPED)
+    g.value = compute_return(context, t, step, g.value, kernel_flags & BOOTSTRAPPED)
     if kernel_flags & BOOTSTRAPPED:
         g.bootstrap_share *= coefficients.gamma
         if unlikely(step.flags & TRUNCATED):
@@ -89,7 +89,7 @@ cdef class StepSizeRule(UpdateRule):
         cdef Py_ssize_t t
         cdef double g = 0
         for t in range(batch.size):
-            g = compute_return(context, batch.steps[t], g, True)
+            g = compute_return(context, t, batch.steps[t], g, True)
             if not batch.steps[t].flags & skipped_flags:
                 move_value(context, get_step_cell(context, t, GENERAL_PATH), g)
         return batch.size

@@ -28,7 +28,7 @@ cdef inline Py_ssize_t update_batch(const UpdateContext* context, int kernel_fla
     for t in range(batch.size):
         cell = get_step_cell(context, t, kernel_flags)
         stats, argmax = &context.cells[cell], get_argmax_cache(&context.view, cell)
-        g = compute_return(context, batch.steps[t], g, True)
+        g = compute_return(context, t, batch.steps[t], g, True)
         # Tested before the update. Afterwards, only high returns would pass, which biases Q upward.
         is_greedy = get_mean(stats) >= find_greedy_choice(context, t, argmax, kernel_flags).value
         if kernel_flags & MASKED:

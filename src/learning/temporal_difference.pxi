@@ -31,7 +31,7 @@ cdef inline Py_ssize_t update_in_step_order(UpdateContext context, bint maximize
                 next_value = get_mean(&context.cells[next_cell])
             move_value(&context, cell, steps[t].reward + context.config.gamma * next_value)
             cell = next_cell
-        move_value(&context, cell, compute_return(&context, steps[last_step], 0, True))
+        move_value(&context, cell, compute_return(&context, last_step, steps[last_step], 0, True))
     return context.batch.size
 
 
@@ -105,7 +105,9 @@ cdef class TemporalDifferenceAgent(Agent):
         self.has_pending_step = True
         return 0
 
-    cdef int end_episode(self, bint truncated) except -1 nogil:
+    cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil:
+        # With a column count of 0, every final state has this mask.
+        self.context.final_masks = MaskView(final_mask.flags, 0, NULL, False, final_mask.column_of)
         self.pending.flags |= EPISODE_END | TRUNCATED * truncated
         return self.update_pending_step(0)
 
@@ -121,7 +123,7 @@ cdef class TemporalDifferenceAgent(Agent):
         return best_value
 
     cdef inline int update_pending_step(self, double next_value) except -1 nogil:
-        cdef double target = compute_return(&self.context, self.pending, next_value, True)
+        cdef double target = compute_return(&self.context, 0, self.pending, next_value, True)
         self.has_pending_step = False
         move_value(&self.context, self.pending.pair, target)
         return 0

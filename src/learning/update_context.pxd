@@ -29,6 +29,7 @@ cdef struct UpdateConfig:
 cdef struct UpdateContext:
     UpdateConfig config
     StepBatch batch
+    MaskView final_masks  # unless `by_step`, its rows are indexed like the final states
     ValueView view  # the current estimates
     ReturnStats* cells  # the accumulators of Q: view.cells, or one block's local statistics
     ReturnStats* state_cells  # likewise for V
@@ -37,23 +38,32 @@ cdef struct UpdateContext:
     void* table  # a borrowed reference to the ValueTable, whose lock is held
 
 
-cdef inline double get_bootstrap_value(const UpdateContext* context, uint32_t flags) noexcept nogil:
-    """Return the estimated return after the TRUNCATED step that has these flags."""
+cdef inline double get_bootstrap_value(
+    const UpdateContext* context, Py_ssize_t t, uint32_t flags
+) noexcept nogil:
+    """Return the estimated return after the TRUNCATED step `t`, which has these flags."""
     if context.config.truncation != BOOTSTRAP:
         return 0
     cdef Py_ssize_t row = map_index(context.batch.row_of, flags >> FLAG_BITS)
     if context.config.state_values and context.view.state_cells[row].status != UNVISITED:
         return get_mean(&context.view.state_cells[row])
-    return get_best_value(&context.view, row)
+    cdef const MaskView* masks = &context.final_masks
+    cdef ActionMask mask = ActionMask(masks.table, masks.column_of)
+    if masks.table:
+        mask.flags += masks.column_count * (
+            masks.indices[t] if masks.by_step else <int32_t>(flags >> FLAG_BITS)
+        )
+    cdef GreedyChoice best = find_best_legal_action(&context.view, row, mask)
+    return 0 if best.cell == NO_CELL else best.value
 
 
 cdef inline double compute_return(
-    const UpdateContext* context, Step step, double next_return, bint may_be_truncated
+    const UpdateContext* context, Py_ssize_t t, Step step, double next_return, bint may_be_truncated
 ) noexcept nogil:
     """Return G_t. `next_return` is G_{t+1}, and is ignored at the last step of an episode."""
     if may_be_truncated and unlikely(step.flags & TRUNCATED):
         return discount_return(
-            step.reward, context.config.gamma, get_bootstrap_value(context, step.flags)
+            step.reward, context.config.gamma, get_bootstrap_value(context, t, step.flags)
         )
     return discount_return(
         step.reward, get_coefficients(context.config.coefficients, step).gamma, next_return

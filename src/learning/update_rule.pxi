@@ -68,6 +68,7 @@ cdef class UpdateRule:
             table.reset_argmax_cache()
         context.config = self.config
         context.table = <void*>table
+        context.final_masks = MaskView(NULL, 0, NULL, False, NULL)
         context.view = table.view
         context.cells = table.view.cells
         context.state_cells = table.view.state_cells

@@ -37,4 +37,4 @@ cdef class Agent:
         self, ActionRow actions, double epsilon, GeneratorState* stream
     ) except -1 nogil
     cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil
-    cdef int end_episode(self, bint truncated) except -1 nogil
+    cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil

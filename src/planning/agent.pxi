@@ -35,5 +35,5 @@ cdef class Agent:
         """`next_row` is TERMINATED if the episode has terminated."""
         raise NotImplementedError
 
-    cdef int end_episode(self, bint truncated) except -1 nogil:
+    cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil:
         raise NotImplementedError

@@ -192,7 +192,7 @@ cdef class Explorer(Agent):
             self.action_values[<int>COVERAGE][cell] = back_up(self, COVERAGE, cell, row)
         return 0
 
-    cdef int end_episode(self, bint truncated) except -1 nogil:
+    cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil:
         self.counts.end_episode(self.episode_length, truncated)
         self.markov_test.end_episode()
         if self.counts.pairs[START_PAIR].length <= MAX_STARTS_PER_STEP * self.episode_length:

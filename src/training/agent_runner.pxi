@@ -56,10 +56,15 @@ cdef class AgentRunner(EnvRunner):
         return 0
 
     cdef int end_episode(self, final_state) except -1:
+        cdef ActionMask mask = ActionMask(NULL, NULL)
+        cdef int32_t[::1] column_of
         self.table.lock.enter(True)
         try:
             self.agent.bind_table()
-            return self.agent.end_episode(final_state is not None)
+            if self.final_mask is not None and self.final_mask is not self.all_legal:
+                column_of = self.table.map_mask_columns(self.actions)
+                mask = ActionMask(self.final_mask, &column_of[0])
+            return self.agent.end_episode(final_state is not None, mask)
         finally:
             self.table.lock.leave()
 

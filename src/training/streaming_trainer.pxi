@@ -51,10 +51,13 @@ cdef class StreamingTrainer(Trainer):
             size += 1
             epsilon = self.sampler.epsilon
             due |= poll_interrupt(&self.poller, 1)
-        self.agent.end_episode(state != TERMINATED)
+        cdef ActionMask final_mask = ActionMask(NULL, self.updater.context.final_masks.column_of)
         step.flags = EPISODE_END
         if state != TERMINATED:
             step.flags |= TRUNCATED | <uint32_t>state << FLAG_BITS
+            if self.space.has_illegal_actions:
+                final_mask.flags = self.agent_mapping.get_action_row(state).legal
+        self.agent.end_episode(state != TERMINATED, final_mask)
         self.finish_episode(<Step*>self.step_buffer.data, size)
         return due
 

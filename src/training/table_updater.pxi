@@ -68,6 +68,7 @@ cdef class TableUpdater:
                 False,
                 &self.mask_columns[0],
             )
+            self.context.final_masks = batch.masks
         if self.rule.config.counts_transitions:
             for state in range(first_state, self.space.state_count):
                 self.rule.record_mask(self.mapping.get_action_row(state))

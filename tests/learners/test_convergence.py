@@ -83,6 +83,39 @@ def test_retrace_at_gamma_one_rejects_a_zero_reward_loop(wrap_env):
         mcx.train(env, mcx.Retrace(gamma=1), episodes=100_000, seed=0)
 
 
+def step_wait_or_bet(state, action, rng):
+    if action == 0:
+        return state, 0.0, False
+    return state, 1.0 if rng.random() < 0.5 else -0.5, True
+
+
+@pytest.fixture(scope="module")
+def loop_simulator():
+    pytest.importorskip("numba")
+    return mcx.envs.Simulator(lambda rng: 0, step_wait_or_bet, states=1, actions=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"epsilon": 0.4}, {"behaviour": mcx.Uniform()}], ids=str)
+def test_retrace_at_gamma_one_rejects_the_loop_of_a_simulator(wrap_env, loop_simulator, options):
+    env = wrap_env(loop_simulator)
+    with pytest.raises(ValueError, match=r"action 0 in state 0 is in a loop.*gamma=1"):
+        mcx.train(env, mcx.Retrace(gamma=1), episodes=5000, max_steps=50, seed=0, **options)
+    run = mcx.train(env, mcx.Retrace(0.5), episodes=5000, max_steps=50, seed=0, **options)
+    assert run.policy.best_action(0) == 1
+
+
+def test_a_short_run_of_retrace_rejects_a_greedy_loop(wrap_env, loop_simulator):
+    with pytest.raises(ValueError, match=r"action 0 in state 0 is in a loop.*gamma=1"):
+        mcx.train(wrap_env(loop_simulator), mcx.Retrace(1), episodes=200, max_steps=50, seed=0)
+
+
+def test_retrace_at_gamma_one_rejects_a_zero_reward_loop_on_workers():
+    pytest.importorskip("joblib")
+    env = gymnasium.Wrapper(gymnasium.make("FrozenLake-v1"))
+    with pytest.raises(ValueError, match=r"loop.*gamma=1"):
+        mcx.train(env, mcx.Retrace(gamma=1), episodes=100_000, seed=0, n_jobs=1)
+
+
 def test_retrace_at_gamma_one_accepts_a_loop_that_exits(wrap_env):
     env = wrap_env(TabularEnv({0: {0: [(0.9, 0, 0, False), (0.1, 0, 1, True)]}}, [1.0]))
     run = mcx.train(env, mcx.Retrace(gamma=1), episodes=1000, seed=0)

@@ -1,7 +1,7 @@
 """Episode sampling through step() in the calling process."""
 
 from collections.abc import Hashable, Iterator
-from itertools import chain
+from itertools import chain, compress
 from time import monotonic
 from typing import Any
 
@@ -14,6 +14,8 @@ from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvAdapter
 from mcx.policies.strategies import EpsilonGreedy, Strategy
+
+type Record = tuple[Any, Any, list[bytes], bytes | None]
 
 BATCH_SECONDS = 0.05
 BATCH_GROWTH = 4
@@ -37,11 +39,14 @@ def create_strategy_runner(
 
 def record_episode(runner: EnvRunner) -> Episode | list[tuple[Any, ...]]:
     """Sample one episode for a learner: a plain list of steps if it terminated and has no masks."""
-    steps, final_state, masks = runner.record_steps()
+    steps, final_state, masks, final_mask = runner.record_steps()
     if final_state is None and not masks:
         return steps
     action_masks = ActionMasks.from_bytes(runner.actions, masks) if masks else None
-    return Episode(steps, final_state is None, final_state, action_masks)
+    final_actions = None
+    if final_mask and (masks or not all(final_mask)):
+        final_actions = frozenset(compress(runner.actions, final_mask))
+    return Episode(steps, final_state is None, final_state, action_masks, final_actions)
 
 
 def record_batches(runner: EnvRunner, episode_count: int) -> Iterator[Episodes]:
@@ -53,21 +58,25 @@ def record_batches(runner: EnvRunner, episode_count: int) -> Iterator[Episodes]:
         size *= BATCH_GROWTH if monotonic() < deadline else 1
 
 
-def pack_episodes(all_actions: Labels, records: list[tuple[Any, Any, list[bytes]]]) -> Episodes:
+def pack_episodes(all_actions: Labels, records: list[Record]) -> Episodes:
     """Convert results of `EnvRunner.record_steps`."""
-    steps = [step for own_steps, _, _ in records for step in own_steps]
+    steps = [step for own_steps, _, _, _ in records for step in own_steps]
     states, actions, rewards, probabilities = ([step[k] for step in steps] for k in range(4))
     action_masks, all_legal = None, b"\1" * len(all_actions)
-    if any(masks for _, _, masks in records):
-        rows = chain.from_iterable(masks or [all_legal] * len(own) for own, _, masks in records)
+    if any(masks for _, _, masks, _ in records):
+        rows = chain.from_iterable(masks or [all_legal] * len(own) for own, _, masks, _ in records)
         action_masks = ActionMasks.from_bytes(all_actions, rows)
+    final_masks = [final_mask or b"" for *_, final_mask in records]
+    sets = {mask: frozenset(compress(all_actions, mask)) for mask in set(final_masks) if mask}
+    has_masks = action_masks is not None or sets.keys() - {all_legal}
     return Episodes.from_arrays(
         states,
         actions,
         np.array(rewards),
-        [len(own_steps) for own_steps, _, _ in records],
+        [len(own_steps) for own_steps, _, _, _ in records],
         np.minimum(probabilities, 1),  # a sum of rounded shares can exceed 1
-        [final_state is None for _, final_state, _ in records],
-        [final_state for _, final_state, _ in records],
+        [final_state is None for _, final_state, _, _ in records],
+        [final_state for _, final_state, _, _ in records],
         action_masks=action_masks,
+        final_legal_actions=map(sets.get, final_masks) if has_masks else None,
     )

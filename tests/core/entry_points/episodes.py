@@ -77,6 +77,7 @@ ENTRY_POINTS = {
         1,
         make_masks(len(STEPS)),
         None,
+        frozenset([0]),
     ],
     "Learner._learn_store": lambda: [
         make_predictor()._learn_store,
@@ -95,7 +96,11 @@ ENTRY_POINTS = {
         make_halves(3),
         make_masks(3),
         None,
+        [None, frozenset("x")],
     ],
+    "EpisodeStore.find_constants_by_pair": bind_method(
+        make_store, "find_constants_by_pair", make_ints(0, 1, 0, dtype=np.int32)
+    ),
     "Learner._learn_any": lambda: [bind_abstract_method("_learn_any"), STEPS, make_policy(), None],
     "Learner._make_target_lookup": lambda: [
         bind_abstract_method("_make_target_lookup"),
