@@ -34,6 +34,7 @@ class SparseRows:
         pairs: NDArray[np.int64] | None,
         outcome_rewards: FloatArray | None,
         history: FloatArray | None,
+        pair_history: NDArray[np.int64] | None,
     ) -> tuple[FloatArray, bool]: ...
 
 EVALUATION_SWEEPS: Final[int]

@@ -6,7 +6,7 @@ from mcx.common.graph import find_recurrent_classes, has_cycle
 from mcx.common.types import FloatArray
 from mcx.common.validation import find_first
 from mcx.mdp.backward_induction import run_backward_induction
-from mcx.mdp.objectives import FiniteHorizon, Objective
+from mcx.mdp.objectives import Discounted, FiniteHorizon
 from mcx.mdp.sparse_mdp import SparseMDP
 lazy from mcx.mdp.linear_solver import (
     Matrix,
@@ -24,7 +24,7 @@ class UnboundedReturnError(Exception):
 
 
 def evaluate_policy(
-    process: SparseMDP, objective: Objective, tolerance: float | None = None
+    process: SparseMDP, objective: Discounted | FiniteHorizon, tolerance: float | None = None
 ) -> tuple[FloatArray, FloatArray]:
     """Return the value of each state, and an estimate of its error, which is inf on failure.
 

@@ -16,7 +16,12 @@ from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import find_first
 from mcx.mdp.objectives import Discounted
 from mcx.mdp.policy_evaluation import UnboundedReturnError, evaluate_policy
-from mcx.mdp.reachability import find_closed_pairs, find_proper_policy, find_shortest_paths
+from mcx.mdp.reachability import (
+    find_closed_pairs,
+    find_proper_policy,
+    find_reachable_states,
+    find_shortest_paths,
+)
 from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 lazy from mcx.mdp.linear_solver import MAX_RELATIVE_ERROR, MAX_RELATIVE_RESIDUAL
 
@@ -24,7 +29,7 @@ TIE_TOLERANCE = 1e-12  # values with a smaller relative difference count as equa
 _VALUE_RESIDUAL = 2.0**-50  # relative; a few rounding errors
 _STEP_COUNT_RESIDUAL = 1e-10  # relative; expected step counts only break ties
 # The error of sweeps is up to the residual times the horizon, so longer ones need a linear solver.
-_MAX_SWEPT_HORIZON = 10_000
+MAX_SWEPT_HORIZON = 10_000
 # The fixed costs of exact evaluation and of a round of sweeps, in outcomes swept.
 _EVALUATION_OVERHEAD = 1_500_000
 _ROUND_OVERHEAD = 10_000
@@ -88,6 +93,21 @@ def solve_exactly(mdp: SparseMDP, gamma: float) -> tuple[Pairs, FloatArray, Floa
     return pairs, np.where(allowed[pairs], iterate.values, -np.inf), continuations
 
 
+def has_positive_loop(mdp: SparseMDP) -> bool:
+    """Return whether a policy can reach a loop that never ends and has a positive mean reward."""
+    available = mdp.pair_reward > -np.inf
+    is_reachable = find_reachable_states(mdp, available)[mdp.pair_state]
+    allowed = find_closed_pairs(mdp, available & is_reachable & (mdp.termination == 0))
+    if not (mdp.pair_reward[allowed] > 0).any():
+        return False
+    search = PolicyIteration(mdp, allowed, 1.0, np.zeros(mdp.state_count))
+    try:
+        search.run_exactly(np.full(mdp.state_count, NO_PAIR, np.int64))
+    except UnboundedReturnError, OverflowError:
+        return True
+    return False
+
+
 def _minimize_step_count(mdp: SparseMDP, allowed: BoolArray) -> Pairs:
     """Return the pairs with the fewest expected steps, or NO_PAIR where none surely terminates."""
     pairs, allowed, distances = find_proper_policy(mdp, find_closed_pairs(mdp, allowed))
@@ -130,8 +150,8 @@ class PolicyIteration:
                     break
         for _ in range(round_count):
             if self.sweeper.improve_policy(improved, values, margins, tolerance):
-                is_discounted = (1 - self.gamma) * _MAX_SWEPT_HORIZON >= 1
-                is_short = min_cost > 0 and -values.min() <= _MAX_SWEPT_HORIZON * min_cost
+                is_discounted = (1 - self.gamma) * MAX_SWEPT_HORIZON >= 1
+                is_short = min_cost > 0 and -values.min() <= MAX_SWEPT_HORIZON * min_cost
                 if is_discounted or is_short:
                     return self._build_iterate(improved, values)
                 break

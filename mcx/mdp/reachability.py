@@ -1,11 +1,13 @@
 """The properties of a `SparseMDP` that follow from its graph alone. `allowed` is a pair mask."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mcx.common.graph import find_reachable, propagate_levels
 from mcx.common.types import BoolArray, FloatArray, IndexArray
-from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
+from mcx.mdp.sparse_mdp import NO_PAIR, TERMINATED, Pairs, SparseMDP
 
 
 def find_reachable_states(mdp: SparseMDP, allowed: BoolArray) -> BoolArray:
@@ -36,6 +38,32 @@ def find_closed_pairs(mdp: SparseMDP, allowed: BoolArray) -> BoolArray:
         np.concatenate([pair_counts, np.ones(len(allowed), np.int64)]),
     )
     return allowed & (levels[mdp.state_count :] < 0)
+
+
+def avoid_unknown_states(mdp: SparseMDP) -> SparseMDP:
+    """Condition each pair on avoiding the dead ends: the states that surely lead to unknown ones.
+
+    A pair that cannot is unavailable, unless its own state is a dead end. Over a long horizon, any
+    value that an unknown state were given would outweigh the rewards of the known states.
+    """
+    is_available = mdp.pair_reward > -np.inf
+    if mdp.count_by_state(is_available).all():
+        return mdp
+    sources = _label_outcomes(mdp, is_available, mdp.pair_state)
+    outcome_counts = np.bincount(sources[sources >= 0], minlength=mdp.state_count)
+    outcome_counts += mdp.count_by_state(is_available & (mdp.termination > 0))
+    is_dead_end = propagate_levels(mdp.next_state, sources, outcome_counts) >= 0
+    kept = mdp.rows.compute_expectations(1.0 * ~is_dead_end) + mdp.termination
+    is_conditioned = (kept > 0) & ~is_dead_end[mdp.pair_state]
+    is_dropped = np.append(is_dead_end, False)[mdp.next_state]
+    is_dropped &= mdp.expand_to_outcomes(is_conditioned)
+    kept[~is_conditioned] = 1
+    return replace(
+        mdp.restrict_pairs(is_conditioned | is_dead_end[mdp.pair_state]),
+        next_state=np.where(is_dropped, np.int32(TERMINATED), mdp.next_state),
+        probability=mdp.probability * ~is_dropped / mdp.expand_to_outcomes(kept),
+        termination=mdp.termination / kept,
+    )
 
 
 def find_shortest_paths(

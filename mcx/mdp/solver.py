@@ -1,7 +1,10 @@
-"""The best stationary policy of a `SparseMDP`, for any objective."""
+"""The best policy of a `SparseMDP`, and the value of its start distribution, for any objective."""
 
 from collections.abc import Iterator
-from math import inf
+from contextlib import suppress
+from dataclasses import replace
+from itertools import cycle, islice
+from math import inf, isclose, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -9,51 +12,112 @@ import numpy as np
 from mcx._core.planning import EVALUATION_SWEEPS, PolicySweeper
 from mcx.common.graph import expand_offsets
 from mcx.common.types import FloatArray
+from mcx.mdp.action_schedule import check_schedule_size
+from mcx.mdp.average_reward import (
+    compute_differential_continuations,
+    floor_durations,
+    iterate_policies,
+    iterate_relative_values,
+)
 from mcx.mdp.backward_induction import (
     MAX_INDUCTION_STEPS,
+    MIN_INDUCTION_STEPS,
     compute_value_history,
-    compute_value_trend,
     count_induction_steps,
+    extrapolate_return,
+    run_backward_induction,
 )
-from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
-from mcx.mdp.policy_iteration import TIE_TOLERANCE, solve_exactly
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective
+from mcx.mdp.policy_evaluation import UnboundedReturnError, evaluate_policy
+from mcx.mdp.policy_iteration import (
+    MAX_SWEPT_HORIZON,
+    TIE_TOLERANCE,
+    PolicyIteration,
+    has_positive_loop,
+    solve_exactly,
+)
+from mcx.mdp.reachability import avoid_unknown_states
 from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 
 NEARLY_UNDISCOUNTED = 1 - 1e-7  # of equally good policies, it prefers the one that ends soonest
-_MAX_UNDISCOUNTED_SWEEPS = 4 * MAX_INDUCTION_STEPS  # plus one for each state
-_MIN_SWEEPS = 64  # of a candidate, and of the backward induction that scores it
+_MAX_SWEEPS = 4 * MAX_INDUCTION_STEPS  # plus one for each state
+_WARM_START_SWEEPS = 256  # before exact policy iteration
+_SWEEPS_PER_LINEAR_SOLVE = 64
 _EFFECTIVE_HORIZONS = 100, 1000, 20, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
 _MAX_HORIZON_RATIO = 10  # of a candidate's effective horizon to the time limit
 _SWEEPS_PER_EFFECTIVE_STEP = 5
 _MAX_HISTORY_VALUES = 2**24
 _SCORE_TOLERANCE = 1e-9  # relative
+_SWEPT_VALUE_TOLERANCE = 1e-3  # relative; sweeps within a budget may not have converged
+_MAX_SEARCH_BACKUPS = 2**28
+_TRIAL_OVERHEAD = 50_000  # in backups
 _MIN_OCCUPANCY = 1e-30  # gives a state that is never reached its values at time 0
 
 
 class Solution(NamedTuple):
-    """A deterministic policy, with its values at the discount `gamma`."""
+    """A deterministic policy, with its values at the discount `gamma`.
+
+    For a time-dependent policy, `pairs` and `values` are by [time, state], and `continuations` are
+    those of time 0. For an `AverageReward`, the values are differential.
+    """
 
     gamma: float
     pairs: Pairs
     values: FloatArray  # [state]
     continuations: FloatArray  # [pair]: the action value less the reward
-    has_diverged: bool = False  # whether gamma is 1 and the values did not converge
+    has_diverged: bool = False  # for Discounted(1): a reachable loop has a positive mean reward
+    gain: float = nan  # for an AverageReward: its value from the start distribution
 
 
 def solve_mdp(mdp: SparseMDP, objective: Objective, max_backups: float = inf) -> Solution:
-    """Return the best stationary policy for `objective` that about `max_backups` can find.
+    """Return the best policy for `objective` that about `max_backups` can find.
 
-    Without that limit, a `Discounted` objective has the guarantees and the errors of
-    `solve_exactly`. With it, every MDP gets finite values. For a `FiniteHorizon`, the policy is the
-    best of several candidates.
+    Without that limit, every state must have an available pair, and a `Discounted` objective has
+    the guarantees and the errors of `solve_exactly`. With it, every MDP that has an available pair
+    gets finite values. The limit is exceeded where the result would otherwise ignore the objective.
+    A stationary policy under a time limit is the best of several candidates.
     """
     match objective:
+        case FiniteHorizon(is_time_dependent=True):
+            return _solve_by_induction(mdp, objective)
         case FiniteHorizon():
-            return _select_candidate(mdp, objective, max_backups)
+            return _select_candidate(mdp, objective, max_backups)._replace(has_diverged=False)
+        case AverageReward(max_steps):
+            mdp = floor_durations(mdp)
+            solution = _maximize_gain(mdp, max_backups)
+            return _truncate_gain(mdp, max_steps, solution, max_backups) if max_steps else solution
         case Discounted(gamma) if max_backups == inf:
             return Solution(gamma, *solve_exactly(mdp, gamma))
+        case Discounted(gamma) if 0 < (1 - gamma) * MAX_SWEPT_HORIZON < 1:
+            return _solve_long_horizon(mdp, gamma, max_backups)
         case Discounted(gamma):
             return _solve_by_sweeps(mdp, gamma, max_backups)
+
+
+def compute_start_value(
+    mdp: SparseMDP, objective: Objective, pairs: Pairs | None = None, max_backups: float = inf
+) -> float:
+    """Return the value of the policy `pairs` from the start, or by default the optimal value.
+
+    `pairs` is by state, or by [time, state] for a `FiniteHorizon`. That objective's optimum is the
+    one of time-dependent policies, and steps beyond about `max_backups` are extrapolated.
+    """
+    if isinstance(objective, FiniteHorizon):
+        step_count = count_induction_steps(mdp, objective.max_steps, max_backups)
+        if objective.is_time_dependent or (pairs is not None and pairs.ndim == 2):
+            step_count = objective.max_steps
+        return sum(extrapolate_return(mdp, objective, step_count, pairs))
+    if pairs is not None and isinstance(objective, AverageReward) and objective.max_steps:
+        return _compute_episode_rate(floor_durations(mdp), objective.max_steps, pairs, max_backups)
+    if pairs is not None:
+        is_taken = mdp.mark_pairs(pairs) & (mdp.pair_reward > -np.inf)
+        if not is_taken.any():
+            return 0.0
+        mdp = mdp.apply_policy(is_taken).restrict_pairs(mdp.count_by_state(is_taken) > 0)
+    solution = solve_mdp(mdp, objective, max_backups)
+    if isinstance(objective, AverageReward):
+        return solution.gain
+    return inf if solution.has_diverged else float(mdp.start @ solution.values)
 
 
 def iterate_values(
@@ -84,6 +148,15 @@ def iterate_values(
         max_backups -= mdp.sweep_backup_count * (1 + evaluation_sweeps)
 
 
+def _solve_by_induction(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
+    check_schedule_size(objective.max_steps, mdp.state_count)
+    values = np.zeros((objective.max_steps + 1, mdp.state_count))
+    pairs = np.empty((objective.max_steps, mdp.state_count), np.int64)
+    run_backward_induction(mdp, objective, history=values, pair_history=pairs)
+    continuations = mdp.compute_continuations(values[1], objective.gamma)
+    return Solution(objective.gamma, pairs, values[:-1], continuations)
+
+
 def _solve_by_sweeps(mdp: SparseMDP, gamma: float, max_backups: float) -> Solution:
     rewards, values = mdp.pair_reward[mdp.pair_reward > -np.inf], np.zeros(mdp.state_count)
     if gamma < NEARLY_UNDISCOUNTED:
@@ -91,45 +164,144 @@ def _solve_by_sweeps(mdp: SparseMDP, gamma: float, max_backups: float) -> Soluti
         return iterate_values(mdp, gamma, values, None, max_backups)[0]
     if rewards.min() < 0 < rewards.max() and not rewards.all():
         values += rewards.min() * mdp.state_count**0.5  # no overestimate for a loop to sustain
-    max_sweeps = _MAX_UNDISCOUNTED_SWEEPS + mdp.state_count
-    max_backups = min(max_backups / 2, max_sweeps * mdp.sweep_backup_count)
+    max_backups = min(max_backups / 2, (_MAX_SWEEPS + mdp.state_count) * mdp.sweep_backup_count)
     solution, has_converged = iterate_values(mdp, NEARLY_UNDISCOUNTED, values, None, max_backups)
-    pairs, is_known = solution.pairs, solution.pairs != NO_PAIR
-    values = np.where(is_known, solution.values, solution.values[is_known].min(initial=0))
+    pairs, values = solution.pairs, _lower_unknown_values(solution.pairs, solution.values)
     # The policy is evaluated first, so that the change of gamma does not break its ties.
     for stage in (mdp.restrict_pairs(mdp.mark_pairs(pairs)), mdp) if has_converged else ():
         solution, has_converged = iterate_values(stage, gamma, values, pairs, max_backups / 2)
         pairs, values = solution.pairs, solution.values
-    continuations = mdp.compute_continuations(values, gamma)
-    return Solution(gamma, pairs, values, continuations, gamma == 1 and not has_converged)
+    has_diverged = gamma == 1 and not has_converged and has_positive_loop(mdp)
+    return Solution(gamma, pairs, values, mdp.compute_continuations(values, gamma), has_diverged)
+
+
+def _lower_unknown_values(pairs: Pairs, values: FloatArray) -> FloatArray:
+    return np.where(pairs != NO_PAIR, values, values[pairs != NO_PAIR].min(initial=0))
+
+
+def _find_initial_pairs(mdp: SparseMDP, max_backups: float) -> Pairs:
+    """Return a policy from which exact policy iteration needs few steps."""
+    max_backups = min(max_backups, _WARM_START_SWEEPS * mdp.sweep_backup_count)
+    return _solve_by_sweeps(mdp, 1 - 1 / MAX_SWEPT_HORIZON, max_backups).pairs
+
+
+def _solve_long_horizon(mdp: SparseMDP, gamma: float, max_backups: float) -> Solution:
+    """Solve by exact policy iteration, since sweeps would need about 1 / (1 - gamma) steps."""
+    mdp = avoid_unknown_states(mdp)
+    iteration = PolicyIteration(mdp, mdp.pair_reward > -np.inf, gamma, np.zeros(mdp.state_count))
+    iterate = iteration.run_exactly(_find_initial_pairs(mdp, max_backups))
+    values = _lower_unknown_values(iterate.pairs, iterate.values)
+    return Solution(gamma, iterate.pairs, values, mdp.compute_continuations(values, gamma))
+
+
+def _maximize_gain(mdp: SparseMDP, max_backups: float) -> Solution:
+    """Try sweeps, which suit a chain that mixes quickly, and otherwise exact policy iteration."""
+    mdp = avoid_unknown_states(mdp)
+    iterate, has_converged = iterate_relative_values(mdp)
+    if not has_converged:
+        pairs = _find_initial_pairs(_charge_durations(mdp, iterate.gains[0]), max_backups)
+        with suppress(*(OverflowError,) if max_backups < inf else ()):
+            for iterate in iterate_policies(mdp, pairs):  # noqa: B007
+                if max_backups < 0:
+                    break
+                max_backups -= _SWEEPS_PER_LINEAR_SOLVE * mdp.sweep_backup_count
+    values = _lower_unknown_values(iterate.pairs, iterate.values)
+    continuations = compute_differential_continuations(mdp, iterate.gains, values)
+    return Solution(1.0, iterate.pairs, values, continuations, gain=mdp.start @ iterate.gains)
+
+
+def _charge_durations(mdp: SparseMDP, gain: float) -> SparseMDP:
+    return replace(mdp, pair_reward=mdp.pair_reward - gain * mdp.get_durations())
+
+
+def _compute_episode_rate(
+    mdp: SparseMDP, max_steps: int, pairs: Pairs, max_backups: float
+) -> float:
+    """Return E[return] / E[duration] of an episode of at most `max_steps` steps."""
+    timer = replace(mdp, pair_reward=np.where(mdp.pair_reward > -np.inf, mdp.get_durations(), -inf))
+    total, duration = (
+        compute_start_value(each, FiniteHorizon(max_steps), pairs, max_backups)
+        for each in (mdp, timer)
+    )
+    return total / (duration or 1)
+
+
+def _truncate_gain(mdp: SparseMDP, max_steps: int, best: Solution, max_backups: float) -> Solution:
+    """Improve on `best` for episodes of at most `max_steps` steps, by Dinkelbach's method.
+
+    A policy beats a gain if its return is positive after that gain is charged for its duration.
+    """
+    best = best._replace(gain=_compute_episode_rate(mdp, max_steps, best.pairs, max_backups))
+    while True:
+        charged = _charge_durations(mdp, best.gain)
+        candidate = solve_mdp(charged, FiniteHorizon(max_steps), max_backups)
+        gain = _compute_episode_rate(mdp, max_steps, candidate.pairs, max_backups)
+        if not gain > best.gain + _SCORE_TOLERANCE * abs(best.gain):
+            return best
+        continuations = candidate.continuations - best.gain * mdp.get_durations()
+        best = candidate._replace(continuations=continuations, gain=gain)
 
 
 def _select_candidate(mdp: SparseMDP, objective: FiniteHorizon, max_backups: float) -> Solution:
     max_steps = objective.max_steps
     step_count = count_induction_steps(mdp, max_steps, max_backups / 2)
-    if step_count < min(max_steps, _MIN_SWEEPS):  # scoring candidates would cost too much
-        gamma = objective.gamma * (1 if mdp.termination.any() else 1 - 1 / max_steps)
-        return _solve_by_sweeps(mdp, gamma, max_backups)
-
-    def compute_score(pairs: Pairs | None) -> float:
-        values, slope = compute_value_trend(mdp, FiniteHorizon(step_count, objective.gamma), pairs)
-        return float(mdp.start @ values) + slope * (max_steps - step_count)
-
-    optimum = compute_score(None)
+    scored_steps = max(step_count, min(max_steps, MAX_INDUCTION_STEPS))  # a policy's are cheaper
+    partial_optimum, remainder = extrapolate_return(mdp, objective, step_count)
+    optimum = partial_optimum + remainder
     tolerance = _SCORE_TOLERANCE * abs(optimum)
-    best, best_score = None, -inf
+    value_tolerance = _SCORE_TOLERANCE if max_backups == inf else _SWEPT_VALUE_TOLERANCE
+    best, best_score, scores = None, -inf, {}
     for candidate in _generate_candidates(mdp, objective, step_count, max_backups / 2):
-        score = compute_score(candidate.pairs)
+        if (key := candidate.pairs.tobytes()) not in scores:
+            scores[key] = sum(extrapolate_return(mdp, objective, scored_steps, candidate.pairs))
+        score = scores[key]
+        if best is None and candidate.gamma == objective.gamma and not candidate.has_diverged:
+            # The limit is irrelevant if this policy ends in time, and no policy gains by stalling.
+            value = mdp.start[mdp.start > 0] @ candidate.values[mdp.start > 0]
+            stalling_value = min(optimum, partial_optimum) - tolerance
+            if isclose(score, value, rel_tol=value_tolerance) and score >= stalling_value:
+                return candidate
         if best is None or score > best_score + (-tolerance if best.has_diverged else tolerance):
             best, best_score = candidate, score
-        if best_score >= optimum - tolerance and not best.has_diverged:
+        is_optimal = step_count == scored_steps and best_score >= optimum - tolerance
+        if is_optimal and not best.has_diverged:
             break
     assert best is not None
+    if max_backups == inf:
+        pairs = best.pairs if is_optimal else _search_pairs(mdp, objective, best.pairs, step_count)
+        return _evaluate_first_step(mdp, objective, pairs)
     if best.gamma == objective.gamma:
         return best
     # The candidate was solved only as far as its policy needed.
     policy = mdp.restrict_pairs(mdp.mark_pairs(best.pairs))
-    return iterate_values(policy, best.gamma, best.values, best.pairs, max_backups / 2)[0]
+    max_backups = min(max_backups / 2, (_MAX_SWEEPS + mdp.state_count) * mdp.sweep_backup_count)
+    return iterate_values(policy, best.gamma, best.values, best.pairs, max_backups)[0]
+
+
+def _search_pairs(mdp: SparseMDP, objective: FiniteHorizon, pairs: Pairs, step_count: int) -> Pairs:
+    """Change one pair at a time for as long as that raises the return, if the MDP is small."""
+    options = np.flatnonzero(mdp.pair_reward > -np.inf)
+    trial_count = _MAX_SEARCH_BACKUPS // (step_count * mdp.sweep_backup_count + _TRIAL_OVERHEAD)
+    if trial_count < len(options):
+        return pairs
+    score, failure_count = sum(extrapolate_return(mdp, objective, step_count, pairs)), 0
+    for pair in islice(cycle(options), trial_count):
+        trial = pairs.copy()
+        trial[mdp.pair_state[pair]] = pair
+        trial_score = sum(extrapolate_return(mdp, objective, step_count, trial))
+        if trial_score > score + _SCORE_TOLERANCE * abs(score):
+            pairs, score, failure_count = trial, trial_score, 0
+        elif (failure_count := failure_count + 1) == len(options):
+            break
+    return pairs
+
+
+def _evaluate_first_step(mdp: SparseMDP, objective: FiniteHorizon, pairs: Pairs) -> Solution:
+    """Return the policy `pairs`, with its values at time 0."""
+    process = mdp.apply_policy(mdp.mark_pairs(pairs))
+    next_values, _ = evaluate_policy(process, replace(objective, max_steps=objective.max_steps - 1))
+    continuations = mdp.compute_continuations(next_values, objective.gamma)
+    return Solution(objective.gamma, pairs, (mdp.pair_reward + continuations)[pairs], continuations)
 
 
 def _generate_candidates(
@@ -138,11 +310,18 @@ def _generate_candidates(
     """Yield policies that may be best within the time limit, the most often best first."""
     max_steps = objective.max_steps
     if mdp.termination.any():
-        yield _solve_by_sweeps(mdp, objective.gamma, max_backups)
+        try:
+            yield solve_mdp(mdp, Discounted(objective.gamma), max_backups)
+        except UnboundedReturnError, OverflowError:
+            yield _solve_by_sweeps(mdp, objective.gamma, max_backups)._replace(has_diverged=True)
     can_average = step_count == max_steps <= _MAX_HISTORY_VALUES / mdp.state_count
-    for index, horizon in enumerate(_EFFECTIVE_HORIZONS):
+    long_horizons = [max_steps] * (max_steps > max(_EFFECTIVE_HORIZONS))
+    max_backups = max(max_backups, MIN_INDUCTION_STEPS * mdp.sweep_backup_count)
+    for index, horizon in enumerate([*_EFFECTIVE_HORIZONS, *long_horizons]):
         if horizon <= _MAX_HORIZON_RATIO * max_steps:
-            sweep_count = _MIN_SWEEPS + min(max_steps, _SWEEPS_PER_EFFECTIVE_STEP * horizon)
+            sweep_count = MIN_INDUCTION_STEPS + min(
+                max_steps, _MAX_SWEEPS, _SWEEPS_PER_EFFECTIVE_STEP * horizon
+            )
             budget = min(max_backups, sweep_count * mdp.sweep_backup_count)
             yield _solve_by_sweeps(mdp, objective.gamma * (1 - 1 / horizon), budget)
         if index == 0 and can_average:

@@ -76,6 +76,12 @@ class SparseMDP:
         """The cost of one sweep, in backups: the pairs and outcomes that it reads."""
         return len(self.pair_reward) + len(self.next_state)
 
+    def get_durations(self) -> FloatArray:
+        """Return the expected duration of each pair."""
+        if self.duration is None:
+            return np.broadcast_to(1.0, len(self.pair_reward))
+        return self.duration
+
     def count_by_state(self, pair_mask: BoolArray) -> NDArray[np.int64]:
         """Return the number of each state's pairs that are in `pair_mask`."""
         return np.bincount(self.pair_state[pair_mask], minlength=self.state_count)
@@ -132,6 +138,7 @@ class SparseMDP:
             round_cancelled_sums(average_pairs(rewards), average_pairs(np.abs(rewards))),
             np.where(np.diff(first_pairs), average_pairs(self.termination[pairs]), 1.0),
             self.start,
+            duration=average_pairs(self.get_durations()[pairs]),
         )
 
     def select_states(self, states: IndexArray) -> SparseMDP:
@@ -146,6 +153,7 @@ class SparseMDP:
             self.pair_reward[states],
             self.termination[states],
             self.start[states],
+            duration=self.get_durations()[states],
         )
 
     def build_matrix(self, gamma: float = 1.0) -> sparse.csr_array:

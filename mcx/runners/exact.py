@@ -1,45 +1,73 @@
 """Exact values for an environment that has a transition table."""
 
-from mcx.common.validation import check_count, check_gamma
+from mcx.common.validation import check_count
 from mcx.envs.adapter import EnvAdapter, EnvLike, resolve_env
-from mcx.mdp.exact_values import compute_expected_return, compute_optimal_values
+from mcx.mdp.exact_values import compute_expected_return, compute_optimal_policy
 from mcx.mdp.finite_mdp import FiniteMDP
-from mcx.mdp.objectives import Discounted, FiniteHorizon
+from mcx.mdp.objectives import Discounted, FiniteHorizon, make_objective
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import StrategyLike, as_strategy
 from mcx.policies.tabulation import tabulate_strategy
 
 
-def solve(env: EnvLike, gamma: float = 1.0) -> Policy:
-    """Compute the optimal action values of `env`, ignoring its time limit.
+def solve(
+    env: EnvLike,
+    gamma: float | None = None,
+    *,
+    max_steps: int | None = None,
+    time_dependent: bool = False,
+    objective: str = "total",
+) -> Policy:
+    """Compute the best policy of `env` from its table.
 
     Parameters
     ----------
     env : str, gymnasium.Env or callable
         Gymnasium id, environment instance or environment factory. It must have a table.
-    gamma : float, default 1.0
-        Discount factor, from 0 to 1.
+    gamma : float, optional
+        Discount factor, from 0 to 1. By default the policy maximises the undiscounted return
+        within the time limit, which `evaluate` reports. With `gamma`, the time limit of `env` is
+        ignored, unless `max_steps` or `time_dependent` is given.
+    max_steps : int, optional
+        Truncation length, applied if lower than the time limit of `env`.
+    time_dependent : bool, default False
+        Whether the action may depend on the step, which makes the policy optimal under the time
+        limit. Where that limit matters, a stationary policy is the best that a search finds.
+    objective : {"total", "average"}, default "total"
+        With "average", the policy maximises the long-run reward per step, and its values are
+        differential. Termination and truncation restart the chain.
 
     Returns
     -------
     Policy
-        The value of each legal action. Each state has one strictly best action. Among actions
-        whose values agree to about 12 digits it is the one with the fewest expected steps to
-        termination, and the others are lowered by a rounding error.
+        The value of each legal action; under a time limit, at step 0. Each state has one strictly
+        best action, and the values of the others are lowered to a rounding error below it.
 
     Raises
     ------
     ValueError
-        If `env` has no table, `gamma` is out of range, or no finite optimum exists.
+        If `env` has no table, an argument is out of range or contradicts another, `time_dependent`
+        has no horizon, or no finite optimum exists.
     """
-    gamma = check_gamma(gamma)
-    model = _get_model(resolve_env(env))
-    values = compute_optimal_values(model, Discounted(gamma))
-    return Policy.from_table(model.observations, model.actions, values, model.legal)
+    adapter = resolve_env(env)
+    step_limit = _resolve_step_limit(adapter, max_steps)
+    goal = make_objective(gamma, step_limit, objective=objective, time_dependent=time_dependent)
+    if isinstance(goal, Discounted) and step_limit and max_steps is not None:
+        goal = FiniteHorizon(step_limit, goal.gamma)
+    model = _get_model(adapter)
+    values, schedule = compute_optimal_policy(model, goal)
+    policy = Policy.from_table(model.observations, model.actions, values, model.legal)
+    policy._schedule = schedule
+    return policy
 
 
 def exact_value(
-    env: EnvLike, strategy: StrategyLike, gamma: float = 1.0, *, max_steps: int | None = None
+    env: EnvLike,
+    strategy: StrategyLike,
+    gamma: float | None = None,
+    *,
+    max_steps: int | None = None,
+    objective: str = "total",
 ) -> float:
     """Compute the expected return of `strategy` within the time limit of `env`.
 
@@ -49,33 +77,40 @@ def exact_value(
         Gymnasium id, environment instance or environment factory. It must have a table. Pass
         `env.unwrapped` to remove the time limit.
     strategy : StrategyLike
-        The strategy to evaluate.
-    gamma : float, default 1.0
-        Discount factor, from 0 to 1.
+        The strategy to evaluate, which may be a time-dependent policy.
+    gamma : float, optional
+        Discount factor, from 0 to 1. By default there is no discount.
     max_steps : int, optional
         Truncation length, applied if lower than the time limit of `env`.
+    objective : {"total", "average"}, default "total"
+        With "average", the result is the long-run reward per step. Termination and truncation
+        restart the chain.
 
     Returns
     -------
     float
-        The mean return from the start distribution, to which `evaluate` converges.
+        The value from the start distribution, to which `evaluate` converges.
 
     Raises
     ------
     ValueError
-        If `env` has no table, an argument is out of range, the strategy takes an action that a
-        reachable state lacks, or the value is not finite.
+        If `env` has no table, an argument is out of range or contradicts another, the strategy
+        takes an action that a reachable state lacks, or the value is not finite.
     """
-    gamma = check_gamma(gamma)
     adapter = resolve_env(env)
-    step_limit = adapter.max_steps
-    if max_steps is not None:
-        max_steps = check_count("max_steps", max_steps)
-        step_limit = min(max_steps, step_limit or max_steps)
+    step_limit = _resolve_step_limit(adapter, max_steps)
+    goal = make_objective(gamma, step_limit, objective=objective)
+    if isinstance(goal, Discounted) and step_limit:
+        goal = FiniteHorizon(step_limit, goal.gamma)
     model = _get_model(adapter)
-    probabilities = tabulate_strategy(as_strategy(strategy), model)
-    objective = Discounted(gamma) if step_limit is None else FiniteHorizon(step_limit, gamma)
-    return compute_expected_return(model, probabilities, objective)
+    return compute_expected_return(model, tabulate_strategy(as_strategy(strategy), model), goal)
+
+
+def _resolve_step_limit(adapter: EnvAdapter, max_steps: int | None) -> int | None:
+    if max_steps is None:
+        return adapter.max_steps
+    max_steps = check_count("max_steps", max_steps)
+    return min(max_steps, adapter.max_steps or max_steps)
 
 
 def _get_model(adapter: EnvAdapter) -> FiniteMDP:

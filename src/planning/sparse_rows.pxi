@@ -39,6 +39,12 @@ cdef inline int validate_length(str name, Py_ssize_t length, Py_ssize_t expected
     return 0
 
 
+cdef int validate_steps(str name, array, Py_ssize_t step_count, Py_ssize_t state_count) except -1:
+    """Check that `array[time, state]` has at least `step_count` rows."""
+    validate_length(name, min(len(array), step_count), step_count)
+    return validate_length(f"each row of {name}", array.shape[1], state_count)
+
+
 cdef int validate_offsets(str name, const int64_t[::1] offsets, Py_ssize_t end) except -1:
     cdef Py_ssize_t index, last = len(offsets) - 1
     cdef bint is_valid = last >= 0 and offsets[0] == 0 and offsets[last] == end
@@ -151,43 +157,51 @@ cdef class SparseRows:
         double gamma,
         Py_ssize_t step_count,
         double tolerance,
-        const int64_t[::1] pairs,
+        const int64_t[:, ::1] pairs,
         const double[::1] outcome_rewards,
         double[:, ::1] history,
+        int64_t[:, ::1] pair_history,
     ):
         """See `mcx.mdp.backward_induction.run_backward_induction`."""
         validate_length("rewards", len(rewards), self.pair_count)
+        cdef bint is_scheduled = pairs is not None and len(pairs) != 1
         if pairs is not None:
-            validate_length("pairs", len(pairs), self.state_count)
+            validate_steps("pairs", pairs, step_count if is_scheduled else 1, self.state_count)
         if outcome_rewards is not None:
             validate_length("outcome_rewards", len(outcome_rewards), self.outcome_count)
         if history is not None:
-            validate_length("history", min(len(history), step_count), step_count)
-            validate_length("each row of history", history.shape[1], self.state_count)
+            validate_steps("history", history, step_count, self.state_count)
+        if pair_history is not None:
+            validate_steps("pair_history", pair_history, step_count, self.state_count)
+        cdef int64_t[::1] best_pairs = np.full(self.state_count, NO_PAIR, np.int64)
+        cdef bint records_steps = history is not None or pair_history is not None
         cdef double[::1] values = self.pad_values(final_values), updated = values.copy()
         cdef bint has_converged = self.pair_count == 0
         cdef Py_ssize_t time = step_count
-        while time > 0 and not (has_converged and history is None):
+        while time > 0 and (records_steps or not has_converged):
             time -= 1
             if not has_converged:
                 has_converged = self.back_up_states(
                     &rewards[0], &values[0] + 1, &updated[0] + 1, gamma, tolerance,
-                    NULL if pairs is None else <int64_t*>&pairs[0],
+                    NULL if pairs is None else <int64_t*>&pairs[time if is_scheduled else 0, 0],
                     NULL if outcome_rewards is None else <double*>&outcome_rewards[0],
-                )
+                    &best_pairs[0],
+                ) and not is_scheduled
                 values, updated = updated, values
             if history is not None:
                 history[time, :] = values[1:]
+            if pair_history is not None:
+                pair_history[time, :] = best_pairs
             PyErr_CheckSignals()
         return np.asarray(values)[1:], has_converged
 
     cdef bint back_up_states(
         self, const double* rewards, const double* values, double* updated, double gamma,
-        double tolerance, const int64_t* pairs, const double* outcome_rewards,
+        double tolerance, const int64_t* pairs, const double* outcome_rewards, int64_t* best_pairs,
     ) noexcept nogil:
         """Write the values of the previous time step, and return whether they have converged."""
         cdef OutcomeRows rows = self.rows
-        cdef Py_ssize_t state, pair, begin, end
+        cdef Py_ssize_t state, pair, begin, end, best_pair
         cdef double value, best, lowest = INFINITY
         cdef bint has_converged = True
         for state in range(self.state_count):
@@ -195,12 +209,16 @@ cdef class SparseRows:
             if pairs:
                 begin, end = max(begin, pairs[state]), min(end - 1, pairs[state]) + 1
             best = -INFINITY
+            best_pair = NO_PAIR
             for pair in range(begin, end):
                 if outcome_rewards:
                     value = compute_best_outcome(&rows, pair, values, gamma, outcome_rewards)
                 else:
                     value = gamma * compute_expectation(&rows, pair, values)
-                best = max(best, rewards[pair] + value)
+                value += rewards[pair]
+                best_pair = pair if value > best else best_pair
+                best = max(best, value)
+            best_pairs[state] = best_pair
             updated[state] = best
             lowest = min(lowest, best) if best > -INFINITY else lowest
         for state in range(self.state_count):

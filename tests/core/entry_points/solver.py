@@ -33,7 +33,8 @@ def exercise_sweeper(sweeper: PolicySweeper):
     sweeper.evaluate_policy(make_halves(2), True)
 
 
-INDUCTION_OPTIONS = 0.0, make_ints(0, 1), make_halves(3), make_halves(4, 2)
+PAIR_STEPS = np.tile(make_ints(0, 1), (3, 1))
+INDUCTION_OPTIONS = 0.0, PAIR_STEPS, make_halves(3), make_halves(4, 2), PAIR_STEPS.copy()
 ROWS_CALLS = {
     "summarize_pairs": [make_halves(3)],
     "compute_expectations": [make_halves(2)],

@@ -1,0 +1,170 @@
+"""The long-run reward per unit of duration, or gain (Puterman, Chapters 8, 9 and 11).
+
+Termination restarts the chain, as does a state without a pair. The differential values have mean 0
+over the start distribution, so termination has the value 0, as it does for the other objectives.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+lazy from scipy import sparse
+
+from mcx.common.graph import find_recurrent_classes
+from mcx.common.types import FloatArray, IndexArray
+from mcx.mdp.backward_induction import run_backward_induction
+from mcx.mdp.objectives import FiniteHorizon
+from mcx.mdp.policy_iteration import TIE_TOLERANCE
+from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
+lazy from mcx.mdp.linear_solver import Matrix, build_diagonal, solve_linear_system
+
+_GAIN_TOLERANCE = 1e-11  # relative
+_MIN_RELATIVE_DURATION = 1e-12
+_SWEEPS_PER_ROUND = 6
+_MAX_ROUNDS = 64
+_ROUNDS_PER_DIGIT = 5  # sweeps that converge more slowly are abandoned
+_OCCUPANCY_STEPS = 32
+_MAX_RECURRENCE_RATIO = 100  # of a reference state's recurrence time to that of a uniform chain
+
+
+class GainIterate(NamedTuple):
+    """A deterministic policy, with the gain and the differential value of each state."""
+
+    pairs: Pairs
+    gains: FloatArray
+    values: FloatArray
+
+
+def floor_durations(mdp: SparseMDP) -> SparseMDP:
+    """Make every duration positive. A loop with no duration or reward gets the least gain."""
+    is_available = mdp.pair_reward > -np.inf
+    if mdp.duration is None or mdp.duration.all():
+        return mdp
+    is_timed = is_available & (mdp.duration > 0)
+    if not is_timed.any():
+        return replace(mdp, duration=None)
+    lowest_rate = (mdp.pair_reward[is_timed] / mdp.duration[is_timed]).min()
+    padding = _MIN_RELATIVE_DURATION * mdp.duration[is_timed].mean() * ~is_timed
+    rewards = mdp.pair_reward + padding * (lowest_rate - (abs(lowest_rate) or 1))
+    return replace(mdp, pair_reward=rewards, duration=mdp.duration + padding)
+
+
+def iterate_relative_values(mdp: SparseMDP) -> tuple[GainIterate, bool]:
+    """Run modified relative value iteration while it is fast. Also return whether it converged.
+
+    Whatever the values, the least and the greatest rate of a greedy pair bound every optimal gain.
+    """
+    values, spans = np.zeros(mdp.state_count), [np.inf] * _ROUNDS_PER_DIGIT
+    pairs = mdp.rows.find_best_pairs(mdp.pair_reward)
+    is_known = pairs != NO_PAIR
+    for _ in range(_MAX_ROUNDS):
+        rates = mdp.pair_reward + mdp.rows.compute_expectations(values) - values[mdp.pair_state]
+        rates /= mdp.get_durations()
+        pairs = _improve_pairs(
+            mdp, pairs, rates, TIE_TOLERANCE * np.abs(np.where(is_known, rates[pairs], 0))
+        )
+        rates, durations = rates[pairs[is_known]], mdp.get_durations()[pairs]
+        spans.append(np.ptp(rates))
+        has_converged = bool(spans[-1] <= _GAIN_TOLERANCE * np.abs(rates).max())
+        if has_converged or 10 * spans[-1] > spans[-1 - _ROUNDS_PER_DIGIT]:
+            break
+        step_sizes = durations[is_known].min() / durations
+        for sweep in range(_SWEEPS_PER_ROUND):
+            updated, _ = run_backward_induction(mdp, FiniteHorizon(1), values, pairs=pairs)
+            # One damped sweep in each round makes a periodic chain converge.
+            values += (updated - values) * (step_sizes if sweep else step_sizes / 2)
+            values = (values - mdp.start @ values) * is_known
+    return GainIterate(pairs, np.full(len(pairs), np.median(rates)), values), has_converged
+
+
+def iterate_policies(mdp: SparseMDP, pairs: Pairs) -> Iterator[GainIterate]:
+    """Yield the iterates of multichain policy iteration from `pairs`. The last one is optimal."""
+    previous_policies = set()
+    while (key := hash(pairs.tobytes())) not in previous_policies:
+        previous_policies.add(key)
+        gains, values, magnitudes = evaluate_gains(mdp.apply_policy(mdp.mark_pairs(pairs)))
+        yield GainIterate(pairs, gains, values)
+        next_gains = mdp.rows.compute_expectations(gains) + mdp.termination * (mdp.start @ gains)
+        next_gains[mdp.pair_reward == -np.inf] = -np.inf
+        best_gains = next_gains[mdp.rows.find_best_pairs(next_gains)]
+        min_gains = best_gains - _GAIN_TOLERANCE * np.abs(gains).max()
+        action_values = mdp.pair_reward + compute_differential_continuations(mdp, gains, values)
+        action_values[next_gains < min_gains[mdp.pair_state]] = -np.inf
+        pairs = _improve_pairs(mdp, pairs, action_values, TIE_TOLERANCE * magnitudes)
+
+
+def _improve_pairs(mdp: SparseMDP, pairs: Pairs, scores: FloatArray, margins: FloatArray) -> Pairs:
+    """Replace each pair whose score the best of its state exceeds by more than the margin."""
+    best_pairs = mdp.rows.find_best_pairs(scores)
+    is_better = scores[best_pairs] - margins > scores[pairs]
+    return np.where(is_better, best_pairs, pairs)
+
+
+def compute_differential_continuations(
+    mdp: SparseMDP, gains: FloatArray, values: FloatArray
+) -> FloatArray:
+    """Return each pair's differential value less its reward."""
+    return mdp.rows.compute_expectations(values) - gains[mdp.pair_state] * mdp.get_durations()
+
+
+def evaluate_gains(process: SparseMDP) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return each state's gain, its differential value, and the size of that value's terms.
+
+    Each recurrent class has a reference state. Its gain is the reward between two visits to that
+    state, divided by their interval.
+
+    Raises
+    ------
+    OverflowError
+        If a state takes so long to reach a reference state that its value overflows.
+    """
+    blocks = [[process.build_matrix(), process.termination[:, None]], [process.start[None], None]]
+    matrix: Matrix = sparse.block_array(blocks, format="csr")  # the last state restarts the chain
+    rewards, durations = np.append(process.pair_reward, 0), np.append(process.get_durations(), 0)
+    classes = find_recurrent_classes(*matrix.nonzero(), np.zeros(len(rewards), np.bool_))
+
+    def sum_until_reference(amounts: FloatArray) -> FloatArray:
+        is_reference = np.bincount(references, minlength=len(amounts)).astype(np.float64)
+        cut_matrix = matrix @ build_diagonal(1 - is_reference)
+        return solve_linear_system(cut_matrix, amounts, matrix @ is_reference).values
+
+    def average_over_classes(totals: FloatArray) -> FloatArray:
+        """Return the expected rate of `totals` in the class that each state ends in."""
+        rates = np.zeros(len(totals))
+        rates[references] = totals[references] / times[references]
+        if np.ptp(rates[references]) == 0:
+            return np.full(len(totals), rates[references[0]])
+        return sum_until_reference(matrix @ rates)
+
+    references = _find_frequent_states(matrix, classes, np.ones(len(rewards)))
+    times = sum_until_reference(durations)
+    if not times[references].max() <= _MAX_RECURRENCE_RATIO * durations.sum():
+        # The chain spends its time far from a reference, whose sums would then cancel.
+        references = _find_frequent_states(
+            matrix, classes, np.fmin(times, np.finfo(float).max ** 0.5)
+        )
+        times = sum_until_reference(durations)
+    with np.errstate(all="ignore"):
+        totals = sum_until_reference(rewards)
+        gains = average_over_classes(totals)
+        values, magnitudes = totals - gains * times, np.abs(totals) + np.abs(gains) * times
+        if len(references) > 1:  # classes are comparable once each has the mean value 0
+            values = sum_until_reference(rewards - gains * durations)
+            values -= average_over_classes(sum_until_reference(values * durations))
+    if not np.isfinite(values).all():
+        raise OverflowError
+    return gains[:-1], values[:-1] - values[-1], (magnitudes + np.abs(values[-1]))[:-1]
+
+
+def _find_frequent_states(
+    matrix: Matrix, classes: NDArray[np.int32], occupancy: FloatArray
+) -> IndexArray:
+    """Return the likeliest state of each recurrent class, some steps after `occupancy`."""
+    occupancy, transposed = occupancy * (classes >= 0), matrix.T
+    for _ in range(_OCCUPANCY_STEPS):
+        occupancy = (occupancy + transposed @ occupancy) / 2
+    order = np.argsort(-occupancy, kind="stable")
+    labels, positions = np.unique(classes[order], return_index=True)
+    return order[positions[labels >= 0]]
