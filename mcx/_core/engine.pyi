@@ -1,23 +1,37 @@
 from collections.abc import Callable, Hashable
 from typing import Any, TypedDict
 
+from numpy.typing import ArrayLike
+
 from mcx._core.envs import TransitionSource
 from mcx._core.rng import RandomStream
 from mcx._core.values import ValueTable
-from mcx.common.types import BoolArray, FloatArray, Seed, StrategyRows
+from mcx.common.types import BoolArray, FloatArray, Labels, Seed, StrategyRows
 from mcx.envs.adapter import EnvAdapter
+from mcx.mdp.action_schedule import ActionSchedule
 
 class PairProbabilities: ...
+
+class ScheduleTable:
+    def __init__(self, schedule: ActionSchedule, actions: Labels, max_steps: int) -> None: ...
 
 class ActionSampler:
     returns_only: bool
     def __init__(
-        self, source: TransitionSource, strategy: StrategyRows | None, exploring_starts: bool
+        self,
+        source: TransitionSource,
+        strategy: StrategyRows | None,
+        exploring_starts: bool,
+        schedule: ActionSchedule | None = None,
+        max_steps: int = 0,
     ) -> None: ...
     @property
     def source(self) -> TransitionSource: ...
     @property
     def probabilities(self) -> memoryview[float]: ...
+    @property
+    def schedule(self) -> ScheduleTable | None: ...
+    def find_scheduled_steps(self, states: ArrayLike, ages: ArrayLike) -> BoolArray: ...
 
 class EnvRunner:
     epsilon: float
@@ -34,6 +48,8 @@ class EnvRunner:
     def truncated(self) -> int: ...
     @property
     def total_reward(self) -> float: ...
+    @property
+    def age(self) -> int: ...
     def record_steps(self) -> tuple[list[tuple[Any, ...]], Hashable, list[bytes], bytes | None]: ...
 
 class StrategyRunner(EnvRunner):
@@ -45,6 +61,7 @@ class StrategyRunner(EnvRunner):
         policy: ValueTable | None,
         compute_row: Callable[[Hashable, BoolArray], list[float]] | None,
         caches_rows: bool,
+        schedule: ActionSchedule | None = None,
     ) -> None: ...
     @property
     def first_steps(self) -> list[tuple[Any, ...]]: ...
@@ -56,6 +73,9 @@ class StrategyRunner(EnvRunner):
         seed_env: Callable[[int], None] | None,
         key: int,
     ) -> None: ...
+    def sample_steps(
+        self, step_count: int, seed_env: Callable[[int], None] | None, key: int
+    ) -> FloatArray: ...
 
 def reseed_stream(random: RandomStream, key: int) -> None: ...
 

@@ -4,7 +4,7 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from mcx._core.common import ThreadPool
-from mcx._core.engine import ActionSampler, BlockScheduler
+from mcx._core.engine import ActionSampler, BlockScheduler, _EpisodeTotals
 from mcx.common.types import Seed
 
 MAX_STRATEGY_COUNT: int
@@ -48,3 +48,15 @@ class PairedEvaluator(ReturnEvaluator):
         batch_size: int,
         other_samplers: Iterable[ActionSampler],
     ) -> None: ...
+
+class TrajectorySampler:
+    def __init__(
+        self, sampler: ActionSampler, max_steps: int, key: int, is_paired: bool
+    ) -> None: ...
+    @property
+    def state(self) -> int: ...
+    @property
+    def totals(self) -> _EpisodeTotals: ...
+    @property
+    def accumulator(self) -> ReturnAccumulator: ...
+    def advance(self, step_count: int) -> None: ...

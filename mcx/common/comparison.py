@@ -109,7 +109,7 @@ def _format_cell(column: str, estimate: Estimate) -> str:
             return "yes" if value else "no"
         case str():
             return value
-        case _ if column.endswith("episodes"):
+        case _ if column.endswith(("episodes", "steps")):
             return f"{value:,.0f}"
         case _:
             return estimate._format_number(value, min_digits=5)

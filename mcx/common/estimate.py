@@ -5,6 +5,8 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from mcx.common.limits import DEFAULT_MAX_STEPS
+
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
@@ -67,8 +69,50 @@ class Estimate:
         value, low, high = map(self._format_number, (self.value, self.low, self.high))
         return [
             f"{value} ({format_percentage(self.confidence)} interval {low} to {high}) "
-            f"from {self.episodes:,} episodes"
+            f"from {self._format_sample_size()}"
         ]
+
+    def _format_sample_size(self) -> str:
+        return f"{self.episodes:,} episodes"
+
+
+class UnendingEstimate(Estimate):
+    """An undiscounted mean return, of episodes that all ran until the default truncation length."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (
+            f"every episode was truncated at the default of {DEFAULT_MAX_STEPS:,} steps, with a "
+            f"mean reward per step of {self.value / DEFAULT_MAX_STEPS:.6g}; for a continuing task, "
+            'pass objective="average".',
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class RateEstimate(Estimate):
+    """A long-run reward per unit of time, or a difference of two, with its confidence interval.
+
+    Attributes
+    ----------
+    steps : int
+        The length of the trajectory. `episodes` counts the times that it restarted.
+    warmup_steps : int
+        The number of its first steps that were discarded.
+    """
+
+    table_columns: ClassVar[tuple[str, ...]] = ("value", "low", "high", "steps")
+
+    steps: int
+    warmup_steps: int
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (
+            f"average reward per unit of time, after a warm-up of {self.warmup_steps:,} steps.",
+        )
+
+    def _format_sample_size(self) -> str:
+        return f"{self.steps:,} steps"
 
 
 def format_percentage(fraction: float, digits: int = 14) -> str:

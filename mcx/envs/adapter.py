@@ -13,6 +13,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from mcx.common.types import Labels
+from mcx.common.validation import check_count
 from mcx.envs.action_mask_reader import MASK_METHOD_NAME, ActionMaskReader
 from mcx.envs.base import NativeEnv
 from mcx.envs.spaces import (
@@ -80,6 +81,13 @@ class EnvAdapter:
     @cached_property
     def mask_reader(self) -> ActionMaskReader:
         return ActionMaskReader(self.env)
+
+    def resolve_time_limit(self, max_steps: int | None) -> int | None:
+        """Return the lower of `max_steps` and the environment's limit, or None with neither."""
+        if max_steps is None:
+            return self.max_steps
+        max_steps = check_count("max_steps", max_steps)
+        return min(max_steps, self.max_steps or max_steps)
 
 
 def resolve_env(env: EnvLike) -> EnvAdapter:

@@ -16,6 +16,7 @@ from mcx.common.labels import have_compatible_types, normalize_label
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, Labels
 from mcx.common.validation import check_fraction, find_first
+from mcx.mdp.action_schedule import ActionSchedule
 from mcx.policies.array_strategies import ArrayStrategy, LabelledArrayStrategy
 from mcx.policies.base_strategy import (
     Lookup,
@@ -37,6 +38,7 @@ __all__ = [
     "StrategyLike",
     "Uniform",
     "as_strategy",
+    "split_schedule",
 ]
 
 type ProbabilityFunction = Callable[[Any, Any], float]
@@ -72,6 +74,26 @@ def as_strategy(strategy: StrategyLike) -> Strategy:
         "function (state, action) -> probability, an array or a DataFrame, "
         f"not {type(strategy).__name__}{hint}"
     )
+
+
+def split_schedule(strategy: Strategy) -> tuple[Strategy, ActionSchedule | None]:
+    """Return a stationary strategy, and the schedule that overrides it where it has a legal action.
+
+    A time-dependent policy raises ValueError in any code that uses it without this function.
+    """
+    if isinstance(strategy, Greedy) and strategy.policy._schedule is not None:
+        return Greedy(strategy.policy, ignores_schedule=True), strategy.policy._schedule
+    return strategy, None
+
+
+def check_stationary(policy: Policy) -> None:
+    """Raise ValueError if `policy` is time-dependent."""
+    if policy.horizon is not None:
+        raise ValueError(
+            f"this use of a strategy needs a stationary policy, but policy.horizon is "
+            f"{policy.horizon:,}: a time-dependent policy is a strategy only by itself, in play, "
+            "evaluate, evaluate_many and exact_value"
+        )
 
 
 @final
@@ -141,7 +163,7 @@ class EpsilonGreedy(Strategy):
     Raises
     ------
     TypeError, ValueError
-        If `policy` is not a `Policy`, or `epsilon` is outside [0, 1].
+        If `policy` is not a stationary `Policy`, or `epsilon` is outside [0, 1].
 
     Examples
     --------
@@ -155,6 +177,7 @@ class EpsilonGreedy(Strategy):
     def __init__(self, policy: Policy, epsilon: float) -> None:
         if not isinstance(policy, Policy):
             raise TypeError(f"EpsilonGreedy needs a Policy, not {type(policy).__name__}")
+        check_stationary(policy)
         self.policy = policy
         self.epsilon = epsilon
 
@@ -170,12 +193,14 @@ class EpsilonGreedy(Strategy):
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
+        check_stationary(self.policy)
         values = self.policy.values(states, actions)
         legal = None if mask is None else np.ascontiguousarray(mask, bool).view(np.uint8)
         apply_epsilon_greedy(values, legal, self.epsilon)
         return values
 
     def _make_lookup(self, actions: Labels | None) -> Lookup:
+        check_stationary(self.policy)
         columns = self._require_actions(actions)
 
         def compute_row(state: Hashable, mask: bytes | None) -> list[float]:
@@ -191,23 +216,28 @@ class EpsilonGreedy(Strategy):
 class Greedy(Strategy):
     """A `Policy` used as a strategy: `best_action` among the legal actions.
 
-    In a state where no legal action has a value, each legal action is equally likely.
+    In a state where no legal action has a value, each legal action is equally likely. With
+    `ignores_schedule`, a time-dependent policy acts on its values of step 0 at every step.
     """
 
     policy: Policy
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, *, ignores_schedule: bool = False) -> None:
         self.policy = policy
+        self.ignores_schedule = ignores_schedule
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
+        if not self.ignores_schedule:
+            check_stationary(self.policy)
         legal = np.ones((len(states), len(actions)), bool) if mask is None else mask
         columns = self.policy._find_best_columns(states, tuple(actions), legal)
         chosen = np.where(columns[:, None] < 0, legal, columns[:, None] == np.arange(len(actions)))
         return np.asarray(chosen / chosen.sum(axis=1, keepdims=True))
 
     def _make_lookup(self, actions: Labels | None) -> Lookup:
+        check_stationary(self.policy)
         known = list(self.policy._labels()[1]) if actions is None else actions
         column_of = {action: column for column, action in enumerate(known)}
         best_columns: dict[Hashable, int] = {}

@@ -28,7 +28,8 @@ class EnvSeeder:
 
     def begin_batch(self, runner: StrategyRunner, entropy: int) -> Callable[[int], None]:
         """Seed every generator, and return the function that seeds one episode of `runner`."""
-        unused = list(self.unused_states) if runner.episodes else range(len(self.generators))
+        is_first = runner.steps + runner.age == 0
+        unused = range(len(self.generators)) if is_first else list(self.unused_states)
         used = [index for index in range(len(self.generators)) if index not in unused]
         seed_generators(self.generators, entropy)
         self.unused_states = {index: self._dump_state(index) for index in unused}

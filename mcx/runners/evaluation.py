@@ -1,11 +1,12 @@
 """Running fixed strategies: `play`, `evaluate` and `evaluate_many`."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
-from mcx._core.engine import ActionSampler
 from mcx._core.envs import TransitionSource
 from mcx._core.episodes import annotate_error
 from mcx._core.evaluation import MAX_STRATEGY_COUNT, EpisodeCollector
@@ -15,14 +16,15 @@ from mcx.common.intervals import Range, check_confidence, check_return_in_range,
 from mcx.common.limits import MAX_RECORDED_STEPS
 from mcx.common.progress import Progress
 from mcx.common.types import Seed
-from mcx.common.validation import check_count, check_gamma
+from mcx.common.validation import check_count
 from mcx.data.action_masks import ActionMasks
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvLike
+from mcx.mdp.objectives import AverageReward, make_objective
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
-from mcx.runners.backends.evaluators import open_evaluator
+from mcx.runners.backends.evaluators import Estimator, open_evaluator
 from mcx.runners.backends.native import (
-    compile_strategy,
+    create_sampler,
     create_source,
     create_thread_pool,
 )
@@ -94,8 +96,10 @@ def evaluate(
     env: EnvLike,
     strategy: StrategyLike,
     *,
-    episodes: int,
-    gamma: float = 1.0,
+    episodes: int | None = None,
+    total_steps: int | None = None,
+    objective: Literal["total", "average"] = "total",
+    gamma: float | None = None,
     seed: Seed = None,
     confidence: float = 0.95,
     return_range: Range | None = None,
@@ -105,17 +109,22 @@ def evaluate(
     independent_episodes: bool = False,
     progress: bool | None = None,
 ) -> Estimate:
-    """Estimate the mean return of a fixed strategy within the time limit.
+    """Estimate the mean return of a fixed strategy within the time limit, or its average reward.
 
     The interval is Student's, widened for outcomes that the sample may have missed and for
-    dependence between episodes.
+    dependence between episodes or steps.
 
     Parameters
     ----------
     env, strategy, episodes, seed, max_steps, threads, n_jobs, independent_episodes, progress
         As in `play`.
-    gamma : float
-        Discount factor, from 0 to 1.
+    total_steps : int
+        Replaces `episodes` if `objective` is "average": the length of the one trajectory.
+    objective : {"total", "average"}
+        The mean return of an episode, or the long-run reward per unit of duration. For the latter,
+        the end of an episode restarts the chain, and the start-up transient is discarded.
+    gamma : float, optional
+        Discount factor of the "total" objective, from 0 to 1. The default is 1.
     confidence : float
         Confidence level of the interval.
     return_range : tuple of float, optional
@@ -130,14 +139,23 @@ def evaluate(
     Raises
     ------
     ValueError
-        If a return is outside `return_range`, or `strategy` does not fit `env`.
+        If an argument contradicts `objective`, a return is outside `return_range`, a duration is
+        invalid or all are 0, or `strategy` does not fit `env`.
     """
-    strategies = {"an episode": as_strategy(strategy)}
+    strategies = {"strategy": as_strategy(strategy)}
     with open_sampling_config(
         env, max_steps, seed, threads, n_jobs, independent_episodes
     ) as config:
         estimator = _sample_returns(
-            config, strategies, episodes, gamma, confidence, return_range, progress
+            config,
+            strategies,
+            episodes,
+            total_steps,
+            objective,
+            gamma,
+            confidence,
+            return_range,
+            progress,
         )
     return estimator.estimate_mean(0)
 
@@ -146,8 +164,10 @@ def evaluate_many(
     env: EnvLike,
     strategies: Mapping[str, StrategyLike],
     *,
-    episodes: int,
-    gamma: float = 1.0,
+    episodes: int | None = None,
+    total_steps: int | None = None,
+    objective: Literal["total", "average"] = "total",
+    gamma: float | None = None,
     seed: Seed = None,
     confidence: float = 0.95,
     return_range: Range | None = None,
@@ -159,16 +179,16 @@ def evaluate_many(
 ) -> Comparison[Estimate]:
     """Evaluate several strategies on common random numbers.
 
-    Episode i of every strategy uses the same random numbers in the environment, so the differences
-    between similar strategies have far less variance than those of separate `evaluate` calls.
+    Episode or step i of every strategy uses the same random numbers in the environment, so the
+    differences between similar strategies have far less variance than those of separate calls.
 
     Parameters
     ----------
     strategies : mapping of str to StrategyLike
         From 1 to 1,000 strategies, by name.
-    episodes : int
-        Number of episodes for each strategy.
-    gamma, confidence, return_range
+    episodes, total_steps : int
+        Number of episodes, or of steps if `objective` is "average", for each strategy.
+    objective, gamma, confidence, return_range
         As in `evaluate`.
     env, seed, max_steps, threads, n_jobs, independent_episodes, progress
         As in `play`.
@@ -183,8 +203,7 @@ def evaluate_many(
     TypeError
         If `strategies` is not a mapping, or a value is not a strategy.
     ValueError
-        If `strategies` is empty, a return is outside `return_range`, or a strategy does not fit
-        `env`.
+        If `strategies` is empty, or as in `evaluate`.
     """
     if not isinstance(strategies, Mapping):
         raise TypeError(f"strategies must map names to strategies, got {strategies!r:.200}")
@@ -192,14 +211,22 @@ def evaluate_many(
     resolved = {}
     for name, strategy in strategies.items():
         try:
-            resolved[f"an episode of strategies[{name!r}]"] = as_strategy(strategy)
+            resolved[f"strategies[{name!r}]"] = as_strategy(strategy)
         except (TypeError, ValueError) as error:
             raise annotate_error(error, f"strategies[{name!r}]") from None
     with open_sampling_config(
         env, max_steps, seed, threads, n_jobs, independent_episodes
     ) as config:
         estimator = _sample_returns(
-            config, resolved, episodes, gamma, confidence, return_range, progress
+            config,
+            resolved,
+            episodes,
+            total_steps,
+            objective,
+            gamma,
+            confidence,
+            return_range,
+            progress,
         )
     indices = {name: index for index, name in enumerate(strategies)}
     estimates = {name: estimator.estimate_mean(index) for name, index in indices.items()}
@@ -207,7 +234,7 @@ def evaluate_many(
 
 
 def _estimate_difference(
-    estimator: ReturnEstimator, indices: dict[str, int], name: str, baseline_name: str
+    estimator: Estimator, indices: dict[str, int], name: str, baseline_name: str
 ) -> Estimate:
     return estimator.estimate_mean(indices[name], indices[baseline_name])
 
@@ -215,29 +242,57 @@ def _estimate_difference(
 def _sample_returns(
     config: SamplingConfig,
     strategies: dict[str, Strategy],
-    episodes: int,
-    gamma: float,
+    episodes: int | None,
+    total_steps: int | None,
+    objective_name: str,
+    gamma: float | None,
     confidence: float,
     return_range: Range | None,
     progress: bool | None,
-) -> ReturnEstimator:
-    """The keys of `strategies` are locations for error messages."""
-    episodes = check_count("episodes", episodes)
-    gamma = check_gamma(gamma)
+) -> Estimator:
+    """The keys of `strategies` are names for error messages."""
+    objective = make_objective(gamma, config.time_limit, objective=objective_name)
+    if isinstance(objective, AverageReward):
+        unit, excluded = "steps", {"episodes": episodes, "return_range": return_range}
+        round_count = _check_budget(objective_name, "total_steps", total_steps, excluded)
+    else:
+        unit, excluded = "episodes", {"total_steps": total_steps}
+        round_count = _check_budget(objective_name, "episodes", episodes, excluded)
     confidence = check_confidence(confidence)
     return_range = None if return_range is None else check_return_range(return_range)
     with (
-        Progress(episodes, progress) as bar,
-        open_evaluator(config, list(strategies.values()), gamma, episodes, bar.update) as evaluator,
+        Progress(round_count, progress, unit) as bar,
+        open_evaluator(
+            config, list(strategies.values()), objective, round_count, bar.update
+        ) as evaluator,
     ):
-        while evaluator.round_count < episodes:
-            evaluator.advance(episodes)
+        while evaluator.round_count < round_count:
+            evaluator.advance(round_count)
         estimator = evaluator.create_estimator(confidence, return_range)
-    if return_range is not None:
-        for index, location in enumerate(strategies):
+    for index, name in enumerate(strategies):
+        if not isinstance(estimator, ReturnEstimator):
+            if math.isnan(estimator.estimate_mean(index).value):
+                raise ValueError(
+                    f"objective='average' is undefined for {name}: every step after the warm-up "
+                    "had duration=0"
+                )
+        elif return_range is not None:
             for extreme in estimator.get_observed_range(index):
-                check_return_in_range(extreme, return_range, location)
+                check_return_in_range(extreme, return_range, f"an episode of {name}")
     return estimator
+
+
+def _check_budget(objective: str, name: str, count: int | None, excluded: dict[str, object]) -> int:
+    """Return `count`, the argument `name` that `objective` needs. `excluded` must all be None."""
+    for other_name, value in excluded.items():
+        if value is not None:
+            raise ValueError(
+                f"{other_name}={value!r} does not apply to objective={objective!r}: "
+                "objective='total' takes episodes, and objective='average' takes total_steps"
+            )
+    if count is None:
+        raise ValueError(f"objective={objective!r} needs {name}, got {name}=None")
+    return check_count(name, count)
 
 
 def _play_native(
@@ -247,7 +302,7 @@ def _play_native(
     episodes: int,
     bar: Progress,
 ) -> Episodes:
-    sampler = ActionSampler(source, compile_strategy(strategy, config.adapter), False)
+    sampler = create_sampler(strategy, config.adapter, source, config.max_steps)
     with create_thread_pool(config.threads) as thread_pool:
         collector = EpisodeCollector(sampler, config.max_steps, config.seed, thread_pool)
         while collector.totals["episodes"] < episodes:
@@ -264,6 +319,10 @@ def _play_native(
         final_masks = ActionMasks(space.actions, space.masks, np.maximum(final_states, 0))
         sets = np.array([*final_masks.list_distinct_sets(), None])
         final_actions = sets[np.where(final_states < 0, -1, final_masks.indices)]
+    probabilities = np.asarray(sampler.probabilities)[pairs]
+    if sampler.schedule is not None:
+        ages = np.arange(len(pairs)) - (lengths.cumsum() - lengths).repeat(lengths)
+        probabilities[sampler.find_scheduled_steps(states, ages)] = 1
     return Episodes.from_codes(
         space.states,
         space.actions,
@@ -271,7 +330,7 @@ def _play_native(
         pairs - states * len(space.actions),
         rewards,
         lengths,
-        np.asarray(sampler.probabilities)[pairs],
+        probabilities,
         final_states < 0,
         final_states,
         action_masks=masks,

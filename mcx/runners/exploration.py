@@ -6,7 +6,14 @@ from mcx._core.planning import Agent, Explorer
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.learners.base import Learner
 from mcx.policies.policy import Policy
-from mcx.policies.strategies import EpsilonGreedy, Greedy, Strategy, StrategyLike, as_strategy
+from mcx.policies.strategies import (
+    EpsilonGreedy,
+    Greedy,
+    Strategy,
+    StrategyLike,
+    as_strategy,
+    check_stationary,
+)
 from mcx.runners.budget import Budget
 from mcx.runners.training_config import Epsilon, TrainingConfig, sample_schedule
 
@@ -65,6 +72,8 @@ def _resolve_behaviour(
         return None, epsilon
     if epsilon is not None:
         raise ValueError(f"epsilon={epsilon!r} would have no effect with behaviour={strategy!r}")
+    if strategy.policy is not None:
+        check_stationary(strategy.policy)
     if strategy.policy is policy and type(strategy) is Greedy:
         return None, 0.0
     if strategy.policy is policy and isinstance(strategy, EpsilonGreedy):

@@ -143,7 +143,7 @@ class PlannedTraining:
         config = self._derive_config()
         if end.is_spent(self.run):
             return None
-        with open_evaluator(config, [as_strategy(policy)], self.objective.gamma) as evaluator:
+        with open_evaluator(config, [as_strategy(policy)], self.objective) as evaluator:
             budget = Budget(end.episodes - self.run.episodes, end.steps - self.run.steps)
             yield Phase(EvaluationBackend(evaluator, budget), end)
             if evaluator.round_count < min_episodes:

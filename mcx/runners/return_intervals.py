@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from mcx.common.estimate import Estimate
+from mcx.common.estimate import Estimate, UnendingEstimate
 from mcx.common.intervals import (
     Range,
     StandardError,
@@ -49,6 +49,8 @@ class ReturnEstimator:
     reward_range : tuple of float
         Bounds on a table's rewards, and 0. In place of an infinite mean square, a missed outcome
         is assumed to exceed the observed ones by at most one reward.
+    has_default_limit : bool
+        Whether the returns are undiscounted, and only DEFAULT_MAX_STEPS truncates an episode.
     """
 
     summary: ReturnSummary
@@ -56,6 +58,7 @@ class ReturnEstimator:
     return_range: Range | None
     mean_squares: dict[int, float] = field(default_factory=dict)
     reward_range: Range = (0.0, 0.0)
+    has_default_limit: bool = False
 
     def restrict_range(self, bounds: Range) -> None:
         """Intersect `return_range` with `bounds`."""
@@ -101,7 +104,9 @@ class ReturnEstimator:
             interval = intersect_ranges(interval, self._compute_table_interval(signs, error))
         elif self.return_range is None and all(len(set(term.outcome_range)) == 1 for term in terms):
             interval, doubts = _UNBOUNDED, (_EQUAL_RETURNS_DOUBT,)
-        return Estimate(value, *interval, self.confidence, count, truncated_share, doubts=doubts)
+        is_unending = self.has_default_limit and all(summary.truncated_counts[[*signs]] == count)
+        result_type = UnendingEstimate if is_unending else Estimate
+        return result_type(value, *interval, self.confidence, count, truncated_share, doubts=doubts)
 
     def _create_term(self, index: int, sign: int) -> Term:
         mean = self.summary.means.item(index)

@@ -20,7 +20,8 @@ class SamplingConfig:
 
     env: EnvLike
     adapter: EnvAdapter
-    max_steps: int
+    time_limit: int | None  # that of the environment or the caller
+    max_steps: int  # the truncation length, which has a default
     seed: Seed
     threads: int
     n_jobs: int | None
@@ -54,8 +55,11 @@ def open_sampling_config(
         if is_stepped and (seed is not None or n_jobs is not None):
             generators = generators or stack.enter_context(control_generators())
             seed_generators(generators, draw_entropy(seed))
-        max_steps = resolve_max_steps(adapter, max_steps)
-        yield SamplingConfig(env, adapter, max_steps, seed, threads, n_jobs, independent_episodes)
+        time_limit = adapter.resolve_time_limit(max_steps)
+        max_steps = resolve_max_steps(adapter, time_limit)
+        yield SamplingConfig(
+            env, adapter, time_limit, max_steps, seed, threads, n_jobs, independent_episodes
+        )
 
 
 def _has_user_constructor(env: EnvLike) -> bool:

@@ -46,6 +46,7 @@ cdef class ActionSampler:
     cdef ActionTable table
     cdef bint fixed, exploring_starts
     cdef public bint returns_only  # a rollout may write one step an episode, holding its return
+    cdef readonly ScheduleTable schedule  # None, or it overrides the fixed strategy where it can
     cdef double epsilon
     cdef Py_ssize_t state_count  # of the space, when `extend_states` last ran
     cdef PairProbabilities greedy  # the probabilities when not exploring, or the fixed strategy
@@ -71,6 +72,23 @@ cdef class ActionSampler:
     cdef void write_probabilities(
         self, const Step* steps, Py_ssize_t size, double* probabilities, bint exploring_starts
     ) noexcept nogil
+
+    cdef inline Py_ssize_t find_scheduled_action(
+        self, Py_ssize_t state, Py_ssize_t age
+    ) except -2 nogil:
+        """Return the legal action that the schedule has for step `age`, or -1."""
+        if self.schedule is None:
+            return -1
+        return self.schedule.find_action(
+            self.schedule.columns[state], age, &self.space.legal[state * self.table.action_count]
+        )
+
+    cdef inline Py_ssize_t select_action(
+        self, Py_ssize_t state, Py_ssize_t age, uint32_t word
+    ) except -1 nogil:
+        """Return the scheduled action, or else sample one."""
+        cdef Py_ssize_t action = self.find_scheduled_action(state, age)
+        return action if action >= 0 else sample_action(&self.table, state, word)
 
     cdef inline double get_probability(self, Py_ssize_t pair, double epsilon) noexcept nogil:
         return epsilon * self.uniform[pair] + (1 - epsilon) * self.greedy.values[pair]

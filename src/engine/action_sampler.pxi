@@ -3,9 +3,20 @@
 
 @cython.final
 cdef class ActionSampler:
-    """`strategy` is as for PairProbabilities. With None, call `update_greedy_actions`."""
+    """`strategy` is as for PairProbabilities. With None, call `update_greedy_actions`.
 
-    def __cinit__(self, TransitionSource source not None, strategy, bint exploring_starts):
+    With a `schedule`, which is an ActionSchedule, `strategy` acts only where that has no legal
+    action. `max_steps` is as for ScheduleTable.
+    """
+
+    def __cinit__(
+        self,
+        TransitionSource source not None,
+        strategy,
+        bint exploring_starts,
+        schedule=None,
+        max_steps=0,
+    ):
         if source.space is None:
             raise TypeError(f"source must be a table or a simulator, got {source!r}")
         if exploring_starts and not source.has_table:
@@ -15,6 +26,8 @@ cdef class ActionSampler:
         self.fixed, self.exploring_starts = strategy is not None, exploring_starts
         self.table.action_count = self.space.action_count
         self.revision = self.global_revision = 1
+        if schedule is not None:
+            self.schedule = ScheduleTable(schedule, self.space.actions, max_steps)
         self.fallback_after = PY_SSIZE_T_MAX
         self.uniform_buffer, self.list_buffer, self.argmax_buffer = Buffer(), Buffer(), Buffer()
         self.revision_buffer, self.entry_buffer = Buffer(), Buffer()
@@ -26,11 +39,23 @@ cdef class ActionSampler:
         cdef Py_ssize_t size = self.state_count * self.table.action_count * sizeof(double)
         return memoryview((<char*>self.greedy.values)[:size]).cast("d")
 
+    def find_scheduled_steps(self, states, ages):
+        """Return the mask of the steps, given by state and index, whose action is scheduled."""
+        cdef const int32_t[::1] state_view = copy_indices("states", states, 0, self.state_count)
+        cdef const int32_t[::1] age_view = copy_indices("ages", ages, 0, MAX_EPISODE_STEPS)
+        cdef uint8_t[::1] mask = np.zeros(min(len(state_view), len(age_view)), np.uint8)
+        cdef Py_ssize_t k
+        for k in range(mask.shape[0]):
+            mask[k] = self.find_scheduled_action(state_view[k], age_view[k]) >= 0
+        return mask.base.view(bool)
+
     cdef int extend_states(self) except -1:
         """Add the states that the space has gained, with every legal action greedy."""
         cdef Py_ssize_t state, pair, legal_count, width = self.table.action_count
         cdef Py_ssize_t count = self.space.state_count
         self.greedy.extend_states()
+        if self.schedule is not None:
+            self.schedule.extend_states(self.space)
         if self.fallback is not None:
             self.fallback.extend_states()
         self.uniform = <double*>self.uniform_buffer.reserve(count * width * sizeof(double))
@@ -50,7 +75,7 @@ cdef class ActionSampler:
             )
             for state in range(self.state_count, count):
                 self.update_greedy_actions(state, &self.uniform[state * width])
-        elif not self.source.has_table:
+        elif not self.source.has_table or self.schedule is not None:
             build_action_entries(self)
         self.state_count = count
         return 0

@@ -65,6 +65,8 @@ cdef class BlockScheduler:
             free(self.scratch[worker_index])
 
     cdef Rollout create_rollout(self):
+        if self.sampler.schedule is not None:
+            return StreamRollout()
         if self.sampler.source.has_table:
             return TableRollout()
         return (self.sampler.source.simulator.rollout_type or SimulatorRollout)()

@@ -1,6 +1,6 @@
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t, uint8_t
+from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint32_t, uint64_t, uint8_t
 
 from mcx._core.common cimport *
 from mcx._core.envs cimport *
@@ -9,6 +9,7 @@ from mcx._core.rng cimport *
 from mcx._core.values cimport *
 
 include "pair_probabilities.pxd"
+include "schedule_table.pxd"
 include "env_runner.pxd"
 include "paired_words.pxd"
 include "action_sampler.pxd"

@@ -20,11 +20,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mcx._core.episodes import copy_indices
+
 include "pair_probabilities.pxi"
+include "schedule_table.pxi"
 include "action_sampler.pxi"
 include "env_runner.pxi"
 include "joint_table.pxi"
 include "rollout.pxi"
 include "simulator_rollout.pxi"
+include "stream_rollout.pxi"
 include "table_rollout.pxi"
 include "block_scheduler.pxi"

@@ -15,6 +15,8 @@ cdef class EnvRunner:
     cdef double duration  # of the last step; 1 unless `reads_durations`
     cdef readonly Py_ssize_t episodes, steps, truncated  # totals of the finished episodes
     cdef readonly double total_reward
+    cdef readonly Py_ssize_t age  # the steps of the episode in progress
+    cdef object current_state, observation, info  # of that episode
 
     # Hooks for subclasses. `mask` has one byte per action, nonzero if the action is legal.
     cdef int begin_episode(self) except -1

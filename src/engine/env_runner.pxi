@@ -66,52 +66,68 @@ cdef class EnvRunner:
     cdef object run_episode(self, list steps, list masks):
         """Sample one episode, append it to `steps` and `masks` unless they are None, and return
         its final state."""
-        cdef Py_ssize_t action, step_count = 0
-        cdef double reward
-        cdef bytes mask
-        self.begin_episode()
-        try:
-            if self.reset_seed is None:
-                result = self.reset()
-            else:
-                result = self.reset(seed=self.reset_seed)
-                self.reset_seed = None
-            observation, info = check_result(result, 2, RESET_CONTRACT)
-            state = encode_state(self, observation)
-            while True:
-                mask = get_mask(self, observation, info)
-                self.compute_probabilities(state, mask)
-                action = sample_runner_action(self)
-                observation, raw_reward, terminated, truncated, info = check_result(
-                    self.step(self.env_actions[action]), 5, STEP_CONTRACT
-                )
-                reward = parse_finite_float(raw_reward, "reward")
-                if self.reads_durations:
-                    self.duration = read_duration(info)
-                self.total_reward += reward
-                next_state = None if terminated else encode_state(self, observation)
-                self.observe_step(state, action, reward, next_state)
-                if steps is not None:
-                    steps.append((state, self.actions[action], reward, self.probabilities[action]))
-                    if masks or mask is not self.all_legal:
-                        while len(masks) < step_count:
-                            masks.append(self.all_legal)
-                        masks.append(mask)
-                state, step_count = next_state, step_count + 1
-                if state is None:
-                    break
-                if truncated or step_count == self.max_steps:
-                    check_label(state)
-                    self.truncated += 1
-                    break
-                PyErr_CheckSignals()
-        except Exception as error:
-            raise add_error_location(error, f"episode {self.episodes}, step {step_count}")
-        self.episodes += 1
-        self.steps += step_count
-        self.final_mask = None if state is None else read_final_mask(self, observation, info)
-        self.end_episode(state)
-        return state
+        start_episode(self)
+        while not take_step(self, steps, masks):
+            PyErr_CheckSignals()
+        return self.current_state
+
+
+cdef int start_episode(EnvRunner self) except -1:
+    self.age = 0
+    self.begin_episode()
+    try:
+        if self.reset_seed is None:
+            result = self.reset()
+        else:
+            result = self.reset(seed=self.reset_seed)
+            self.reset_seed = None
+        self.observation, self.info = check_result(result, 2, RESET_CONTRACT)
+        self.current_state = encode_state(self, self.observation)
+    except Exception as error:
+        raise add_error_location(error, f"episode {self.episodes}, step 0")
+    return 0
+
+
+cdef inline bint take_step(EnvRunner self, list steps, list masks) except -1:
+    """Continue the episode as `run_episode` does. Return whether it has ended."""
+    cdef Py_ssize_t action
+    cdef double reward
+    cdef bytes mask
+    state = self.current_state
+    try:
+        mask = get_mask(self, self.observation, self.info)
+        self.compute_probabilities(state, mask)
+        action = sample_runner_action(self)
+        self.observation, raw_reward, terminated, truncated, self.info = check_result(
+            self.step(self.env_actions[action]), 5, STEP_CONTRACT
+        )
+        reward = parse_finite_float(raw_reward, "reward")
+        if self.reads_durations:
+            self.duration = read_duration(self.info)
+        self.total_reward += reward
+        next_state = None if terminated else encode_state(self, self.observation)
+        self.observe_step(state, action, reward, next_state)
+        if steps is not None:
+            steps.append((state, self.actions[action], reward, self.probabilities[action]))
+            if masks or mask is not self.all_legal:
+                while len(masks) < self.age:
+                    masks.append(self.all_legal)
+                masks.append(mask)
+        self.current_state = next_state
+        self.age += 1
+        if next_state is not None:
+            if not (truncated or self.age == self.max_steps):
+                return False
+            check_label(next_state)
+            self.truncated += 1
+    except Exception as error:
+        raise add_error_location(error, f"episode {self.episodes}, step {self.age}")
+    self.episodes += 1
+    self.steps += self.age
+    self.age = 0
+    self.final_mask = None if next_state is None else read_final_mask(self)
+    self.end_episode(next_state)
+    return True
 
 
 cdef inline tuple check_result(result, Py_ssize_t length, str contract):
@@ -163,10 +179,10 @@ cdef inline bytes get_mask(EnvRunner runner, observation, info):
     return mask
 
 
-cdef bytes read_final_mask(EnvRunner runner, observation, info):
+cdef bytes read_final_mask(EnvRunner runner):
     """No action follows the last step, so an environment need not define a valid mask there."""
     try:
-        return get_mask(runner, observation, info)
+        return get_mask(runner, runner.observation, runner.info)
     except Exception:
         return None
 
@@ -196,11 +212,7 @@ cpdef void reseed_stream(RandomStream random, uint64_t key) except *:
     """Restart `random` from `key`, at a fraction of the cost of a SeedSequence."""
     if random is None:
         raise TypeError("random must be a RandomStream, got None")
-    cdef uint64_t[SEED_WORDS] words
-    cdef Py_ssize_t index
-    for index in range(SEED_WORDS):
-        words[index] = compute_word(key, index)
-    seed_stream(&random.stream, words)
+    seed_from_key(&random.stream, key)
 
 
 @cython.final
@@ -209,16 +221,22 @@ cdef class StrategyRunner(EnvRunner):
 
     If `policy` is not None, the strategy is `epsilon`-greedy on its current values. Otherwise it
     is `compute_row(state, mask) -> probabilities`, whose results are kept if `caches_rows`.
+    A `schedule` overrides either, as in ActionSampler.
     """
 
     cdef ValueTable policy
     cdef object compute_row
+    cdef ScheduleTable schedule
     cdef dict rows
     cdef bint caches_rows
     cdef double gamma, discount, episode_return
-    cdef readonly list first_steps  # of the first episode of sample_returns
+    cdef readonly list first_steps  # of the first episode of sample_returns, or of sample_steps
 
-    def __cinit__(self, adapter, max_steps, seed, ValueTable policy, compute_row, caches_rows):
+    def __cinit__(
+        self, adapter, max_steps, seed, ValueTable policy, compute_row, caches_rows, schedule=None
+    ):
+        if schedule is not None:
+            self.schedule = ScheduleTable(schedule, self.actions, max_steps)
         self.caches_rows = caches_rows
         self.policy, self.compute_row, self.rows, self.first_steps = policy, compute_row, {}, []
 
@@ -231,15 +249,11 @@ cdef class StrategyRunner(EnvRunner):
         calls it with 128 random bits and reseeds action sampling, both from `key` and i alone.
         """
         cdef double report_time = monotonic() + REPORT_INTERVAL_SECONDS
-        cdef uint64_t[3] words
-        cdef Py_ssize_t index, k
+        cdef Py_ssize_t index
         self.gamma = gamma
         for index in range(returns.shape[0]):
             if seed_env is not None:
-                for k in range(3):
-                    words[k] = compute_word(key, 3 * index + k)
-                seed_env(<object>words[0] << 64 | words[1])
-                reseed_stream(self.random, words[2])
+                self.seed_generators(seed_env, key, index)
             self.discount, self.episode_return = 1, 0
             self.run_episode(None if self.episodes else self.first_steps, [])
             returns[index] = self.episode_return
@@ -248,6 +262,32 @@ cdef class StrategyRunner(EnvRunner):
                 report_progress()
                 report_time = monotonic() + REPORT_INTERVAL_SECONDS
 
+    def sample_steps(self, Py_ssize_t step_count, seed_env, uint64_t key):
+        """Take `step_count` more steps, in as many episodes as they need.
+
+        Return a row of rewards and a row of durations. `seed_env` and `key` are as in
+        `sample_returns`, but seed each step by its index among all the steps of the runner.
+        """
+        cdef double[:, ::1] results = np.empty((2, step_count))
+        cdef Py_ssize_t index
+        self.gamma = self.discount = 1
+        for index in range(step_count):
+            if seed_env is not None:
+                self.seed_generators(seed_env, key, self.steps + self.age)
+            if self.age == 0:
+                start_episode(self)
+            self.episode_return = 0
+            take_step(self, None if self.first_steps else self.first_steps, [])
+            results[0, index] = self.episode_return
+            results[1, index] = self.duration
+            PyErr_CheckSignals()
+        return results.base
+
+    cdef int seed_generators(self, seed_env, uint64_t key, Py_ssize_t index) except -1:
+        seed_env(<object>compute_word(key, 3 * index) << 64 | compute_word(key, 3 * index + 1))
+        reseed_stream(self.random, compute_word(key, 3 * index + 2))
+        return 0
+
     cdef int observe_step(self, state, Py_ssize_t action, double reward, next_state) except -1:
         self.episode_return += self.discount * reward
         self.discount *= self.gamma
@@ -255,6 +295,13 @@ cdef class StrategyRunner(EnvRunner):
 
     cdef int compute_probabilities(self, state, bytes mask) except -1:
         cdef double* probabilities = &self.probabilities[0]
+        cdef Py_ssize_t action
+        if self.schedule is not None:
+            action = self.schedule.find_action(self.schedule.find_column(state), self.age, mask)
+            if action >= 0:
+                self.probabilities[:] = 0
+                probabilities[action] = 1
+                return 0
         if self.policy is not None:
             self.policy.read_row(state, self.actions, probabilities)
             compute_epsilon_greedy(probabilities, mask, self.action_count, self.epsilon)

@@ -9,7 +9,7 @@ cdef enum:
 
 cdef struct StrategyStream:
     PyObject* stream  # a SimulatorStream
-    const ActionTable* actions
+    PyObject* sampler  # an ActionSampler
 
 cdef struct Cursor:  # the episode in progress
     Py_ssize_t state  # TERMINATED before reset
@@ -45,7 +45,7 @@ cdef class PairedSimulatorRollout(PairedRollout):
             stream = <SimulatorStream?>sampler.source.open_stream(seed)
             stream.bit_generator = as_bit_generator(&self.generator)
             self.stream_list.append(stream)
-            self.streams[index] = StrategyStream(<PyObject*>stream, &sampler.table)
+            self.streams[index] = StrategyStream(<PyObject*>stream, <PyObject*>sampler)
         seed_stream(&self.generator, seed)
         self.cursor.state, self.min_block_steps = TERMINATED, MIN_BLOCK_STEPS
         begin_episode(self)
@@ -80,7 +80,7 @@ cdef class PairedSimulatorRollout(PairedRollout):
 
 cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stream) except -1 nogil:
     """Advance `self.cursor` to the end of the episode, or suspend at a new state."""
-    cdef const ActionTable* actions = self.streams[self.strategy].actions
+    cdef PyObject* sampler = self.streams[self.strategy].sampler
     cdef Cursor cursor = self.cursor
     cdef Py_ssize_t action
     cdef double reward
@@ -90,8 +90,8 @@ cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stre
         if unlikely(cursor.state == NEW_STATE):
             self.suspended = True
             break
-        action = sample_action(
-            actions, cursor.state, compute_word(self.action_key, cursor.age) >> 32
+        action = (<ActionSampler>sampler).select_action(
+            cursor.state, cursor.age, compute_word(self.action_key, cursor.age) >> 32
         )
         cursor.state = step_simulator(stream, action, &reward)
         cursor.total += cursor.discount * reward

@@ -38,6 +38,7 @@ cdef class CdfTables:
     """The inverse cumulative distributions of all strategies, which the rollouts of a run share."""
 
     cdef CompiledMDP mdp
+    cdef PyObject* scheduled_samplers[MAX_STRATEGIES]  # borrowed; NULL for a stationary strategy
     cdef Py_ssize_t entry_count
     cdef CdfEntry* entries
     cdef uint32_t* guide  # by bucket: the first entry that a word in the bucket can select
@@ -49,7 +50,7 @@ cdef class CdfTables:
 cdef CdfTables build_tables(tuple samplers):
     cdef CdfTables tables = CdfTables()
     cdef CompiledMDP mdp = <CompiledMDP?>(<ActionSampler>samplers[0]).source
-    cdef Py_ssize_t strategy, state, offset, width = mdp.table.action_count
+    cdef Py_ssize_t strategy, state, pair, offset, width = mdp.table.action_count
     cdef const double* first_probabilities = (<ActionSampler>samplers[0]).greedy.values
     cdef const double* probabilities
     cdef NodeRow* rows
@@ -64,6 +65,11 @@ cdef CdfTables build_tables(tuple samplers):
     append_entry(tables, 1, START)  # row 0 ends the episode
     finish_row(tables, 0)
     for strategy in range(len(samplers)):
+        if (<ActionSampler>samplers[strategy]).schedule is not None:
+            tables.scheduled_samplers[strategy] = <PyObject*>samplers[strategy]
+            for pair in range(mdp.state_count * width):
+                if mdp.table.offsets[pair] < mdp.table.offsets[pair + 1]:
+                    build_outcome_row(tables, pair)
         probabilities = (<ActionSampler>samplers[strategy]).greedy.values
         rows = tables.node_rows + strategy * (mdp.state_count + 1)
         for state in range(mdp.state_count):
@@ -158,6 +164,29 @@ cdef inline const CdfEntry* sample_entry(
     return entry
 
 
+cdef inline const CdfRow* select_outcomes(
+    CdfTables tables,
+    PyObject* sampler,
+    const NodeRow* rows,
+    uint32_t node,
+    Py_ssize_t age,
+    uint32_t word,
+) except NULL nogil:
+    """Select an action, and return its row of outcomes. `sampler` is NULL without a schedule."""
+    cdef Py_ssize_t action
+    if sampler:
+        action = (<ActionSampler>sampler).find_scheduled_action(
+            map_index(tables.mdp.table.observation_of, node - 1), age
+        )
+        if action >= 0:
+            return &tables.outcome_rows[(node - 1) * tables.mdp.table.action_count + action]
+    if rows[node].is_stochastic:
+        return &tables.outcome_rows[
+            sample_entry(tables.entries, tables.guide, rows[node].row, word).target
+        ]
+    return &rows[node].row
+
+
 @cython.final
 @cython.internal
 cdef class PairedTableRollout(PairedRollout):
@@ -215,16 +244,15 @@ cdef inline Py_ssize_t sample_lanes(
 ) except -1 nogil:
     """Add to the strategy's returns. Return the number of truncated episodes, left in `lanes`."""
     cdef const NodeRow* rows = self.tables.node_rows + strategy * (self.tables.mdp.state_count + 1)
-    cdef const CdfRow* outcome_rows = self.tables.outcome_rows
+    cdef PyObject* sampler = self.tables.scheduled_samplers[strategy]
     cdef const CdfEntry* entries = self.tables.entries
     cdef const uint32_t* guide = self.tables.guide
     cdef double* returns = &self.returns[strategy, 0]
     cdef const CdfEntry* outcome
-    cdef const NodeRow* node
     cdef const Lane* source = starts
     cdef Lane* target
     cdef Lane lane
-    cdef CdfRow row
+    cdef const CdfRow* row
     cdef uint64_t word
     cdef double discount = 1, total_reward = 0
     cdef Py_ssize_t k, age = 0
@@ -232,18 +260,16 @@ cdef inline Py_ssize_t sample_lanes(
         target = lanes
         for k in range(count):
             lane = source[k]
-            word, node = compute_word(lane.key, age), rows + lane.node
-            row = node.row
-            if node.is_stochastic:
-                row = outcome_rows[sample_entry(entries, guide, row, <uint32_t>word).target]
-            outcome = sample_entry(entries, guide, row, word >> 32)
+            word = compute_word(lane.key, age)
+            if diverged:
+                diverged[lane.episode] |= rows[lane.node].differs
+            row = select_outcomes(self.tables, sampler, rows, lane.node, age, <uint32_t>word)
+            outcome = sample_entry(entries, guide, row[0], word >> 32)
             returns[lane.episode] += discount * outcome.reward
             total_reward += outcome.reward
             lane.node = outcome.target
             target[0] = lane
             target += lane.node != START
-            if diverged:
-                diverged[lane.episode] |= node.differs
         totals.steps += count
         poll_interrupt(&self.poller, count)
         source, count, discount, age = lanes, target - lanes, discount * self.gamma, age + 1

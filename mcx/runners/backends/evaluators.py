@@ -15,22 +15,26 @@ from mcx._core.evaluation import (
     ReturnEvaluator,
 )
 from mcx.common.intervals import Range
-from mcx.common.types import StrategyRows
+from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import compute_mean_square, compute_return_range
-from mcx.mdp.objectives import FiniteHorizon
+from mcx.mdp.objectives import AverageReward, FiniteHorizon, Objective
 from mcx.policies.strategies import Strategy
-from mcx.runners.backends.native import compile_strategy, create_source, create_thread_pool
+from mcx.runners.backends.native import create_sampler, create_source, create_thread_pool
 from mcx.runners.backends.parallel import open_collector
 from mcx.runners.backends.stepped_returns import (
     ProgressFunction,
     SteppedScheduler,
     ignore_progress,
 )
-from mcx.runners.budget import Totals
+from mcx.runners.backends.trajectories import TrajectoryEvaluator, open_trajectories
+from mcx.runners.budget import UNLIMITED, Totals
 from mcx.runners.return_intervals import ReturnEstimator
+from mcx.runners.return_rates import RateEstimator
 from mcx.runners.return_summary import ReturnSummary
 from mcx.runners.sampling_config import SamplingConfig
+
+type Estimator = ReturnEstimator | RateEstimator
 
 # The exact variance of a table may take a tenth as many updates as there were steps. A small table
 # gets more, and also an exact range of returns.
@@ -42,44 +46,53 @@ SMALL_TABLE_UPDATES = 5_000_000
 def open_evaluator(
     config: SamplingConfig,
     strategies: list[Strategy],
-    gamma: float,
-    episode_count: int | None = None,
+    objective: Objective,
+    round_count: int | None = None,
     report_progress: ProgressFunction = ignore_progress,
-) -> Iterator[Evaluator]:
-    """Yield an evaluator, whose `advance` passes its episode count to `report_progress`.
+) -> Iterator[Evaluator | TrajectoryEvaluator]:
+    """Yield an evaluator, whose `advance` passes the finished rounds to `report_progress`.
 
-    If the final `episode_count` is given, the totals need only count the episodes, and strategies
-    may run on copies of the environment.
+    A round is one episode of each strategy, or one step if `objective` is `AverageReward`. If the
+    final `round_count` is given, the totals may be incomplete, and strategies may run on copies of
+    the environment. Otherwise they take turns on the environment itself.
     """
-    adapter = config.adapter
-    batch_size = math.ceil((episode_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
-    if (source := create_source(adapter)) is None:
+    adapter, gamma, is_final = config.adapter, objective.gamma, round_count is not None
+    samplers = []
+    if source := create_source(adapter):
+        # With a source of its own, a strategy is asked only about the states that it visits.
+        sources = [source, *(create_source(adapter) or source for _ in strategies[1:])]
+        samplers = [
+            create_sampler(strategy, adapter, own_source, config.max_steps)
+            for strategy, own_source in zip(strategies, sources, strict=True)
+        ]
+    if isinstance(objective, AverageReward):
+        with open_trajectories(config, strategies, samplers, objective, is_final) as trajectories:
+            step_budget = UNLIMITED if round_count is None else round_count * len(strategies)
+            yield TrajectoryEvaluator(
+                config, objective, trajectories, samplers, report_progress, step_budget
+            )
+        return
+    batch_size = math.ceil((round_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
+    if source is None:
         with open_collector(config) as collector:
             accumulator = ReturnAccumulator(len(strategies), batch_size)
-            copies_env = episode_count is not None
             stepped = SteppedScheduler(
-                config, strategies, gamma, collector, accumulator, report_progress, copies_env
+                config, strategies, gamma, collector, accumulator, report_progress, is_final
             )
             with closing(stepped):
                 yield Evaluator(config, gamma, len(strategies), stepped)
         return
-    # With a source of its own, a strategy is asked only about the states that it visits.
-    sources = [source, *(create_source(adapter) or source for _ in strategies[1:])]
-    strategy_rows = [compile_strategy(strategy, adapter) for strategy in strategies]
-    samplers = [
-        ActionSampler(own_source, rows, False)
-        for own_source, rows in zip(sources, strategy_rows, strict=True)
-    ]
-    samplers[0].returns_only = episode_count is not None and (gamma == 1 or len(samplers) > 1)
+    is_stationary = all(sampler.schedule is None for sampler in samplers)
+    samplers[0].returns_only = is_final and is_stationary and (gamma == 1 or len(samplers) > 1)
     batch_size = batch_size if source.has_memory else 0
     with create_thread_pool(config.threads) as thread_pool:
         arguments = samplers[0], config.max_steps, config.seed, thread_pool, gamma, batch_size
         scheduler = (
-            PairedEvaluator(*arguments, samplers[1:])
-            if samplers[1:]
-            else ReturnEvaluator(*arguments)
+            ReturnEvaluator(*arguments)
+            if len(samplers) == 1 and is_stationary
+            else PairedEvaluator(*arguments, samplers[1:])
         )
-        yield Evaluator(config, gamma, len(strategies), scheduler, strategy_rows, report_progress)
+        yield Evaluator(config, gamma, len(strategies), scheduler, samplers, report_progress)
 
 
 @dataclass
@@ -90,8 +103,12 @@ class Evaluator:
     gamma: float
     strategy_count: int
     scheduler: ReturnEvaluator | SteppedScheduler
-    strategy_rows: Sequence[StrategyRows] = ()  # of the native engine
+    samplers: Sequence[ActionSampler] = ()  # of the native engine
     report_progress: ProgressFunction = ignore_progress
+
+    @property
+    def max_round_steps(self) -> int:
+        return self.strategy_count * self.config.max_steps
 
     @property
     def round_count(self) -> int:
@@ -112,6 +129,10 @@ class Evaluator:
         """Return the picklable statistics of the episodes so far."""
         summary = ReturnSummary.from_accumulators(self.scheduler.get_accumulators())
         estimator = ReturnEstimator(summary, confidence, return_range)
+        if self.config.time_limit is None and self.gamma == 1:
+            totals = self.get_totals()  # step() may also truncate an episode by itself
+            length = self.config.max_steps if self.samplers else totals.steps / totals.episodes
+            estimator.has_default_limit = length == DEFAULT_MAX_STEPS
         if (model := self.config.adapter.model) is not None:
             self._add_table_bounds(estimator, model)
         return estimator
@@ -126,9 +147,13 @@ class Evaluator:
             estimator.restrict_range(compute_return_range(model, gamma, max_steps))
         else:
             estimator.restrict_range((low * max_steps, high * max_steps))
-        for index, rows in enumerate(self.strategy_rows):
-            if estimator.has_loose_range(index):
+        for index, sampler in enumerate(self.samplers):
+            if not estimator.has_loose_range(index):
+                continue
+            estimator.mean_squares[index] = math.inf
+            if sampler.schedule is None:
+                rows = np.reshape(sampler.probabilities, model.legal.shape)
                 mean = estimator.summary.means.item(index)
                 estimator.mean_squares[index] = compute_mean_square(
-                    model, np.asarray(rows), FiniteHorizon(max_steps, gamma), mean, max_updates
+                    model, rows, FiniteHorizon(max_steps, gamma), mean, max_updates
                 )

@@ -1,6 +1,7 @@
 """Evaluation of fixed strategies on the budget of a training run."""
 
 from mcx.runners.backends.evaluators import Evaluator
+from mcx.runners.backends.trajectories import TrajectoryEvaluator
 from mcx.runners.budget import Budget, Checkpoints, Totals
 
 MARGIN_LENGTHS = 8  # mean round lengths; it keeps all but the last round within a step limit
@@ -9,9 +10,11 @@ MARGIN_LENGTHS = 8  # mean round lengths; it keeps all but the last round within
 class EvaluationBackend:
     """The `Backend` of a phase that learns nothing. `budget` counts from the start of the phase."""
 
-    def __init__(self, evaluator: Evaluator, budget: Budget) -> None:
+    def __init__(self, evaluator: Evaluator | TrajectoryEvaluator, budget: Budget) -> None:
         self.evaluator = evaluator
         self.budget = budget
+        if isinstance(evaluator, TrajectoryEvaluator):
+            evaluator.step_budget = budget.steps
 
     @property
     def has_stopped(self) -> bool:
@@ -19,7 +22,7 @@ class EvaluationBackend:
         evaluator, totals = self.evaluator, self.get_totals()
         if evaluator.strategy_count == 1:
             return False
-        round_steps = totals.steps / max(evaluator.round_count, 1)
+        round_steps = min(totals.steps / max(evaluator.round_count, 1), evaluator.max_round_steps)
         return (
             self.budget.episodes - totals.episodes < evaluator.strategy_count
             or self.budget.steps - totals.steps < max(round_steps, evaluator.strategy_count)
@@ -31,10 +34,10 @@ class EvaluationBackend:
     def advance(self, checkpoints: Checkpoints) -> None:
         evaluator, totals = self.evaluator, self.get_totals()
         target = Budget(*checkpoints[0].tolist())
-        round_count, width = evaluator.round_count, evaluator.strategy_count
+        round_count = evaluator.round_count
         steps_left = target.steps - totals.steps
-        certain_count = steps_left // (width * evaluator.config.max_steps)
+        certain_count = steps_left // evaluator.max_round_steps
         likely_count = steps_left * round_count // (MARGIN_LENGTHS * totals.steps or 1)
         count_by_steps = max(certain_count, min(likely_count, round_count))
-        count_by_episodes = (target.episodes - totals.episodes) // width
+        count_by_episodes = (target.episodes - totals.episodes) // evaluator.strategy_count
         evaluator.advance(round_count + max(min(count_by_steps, count_by_episodes), 1))

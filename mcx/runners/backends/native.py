@@ -9,27 +9,26 @@ from threading import Thread
 from weakref import WeakKeyDictionary
 
 from mcx._core.common import ThreadPool
+from mcx._core.engine import ActionSampler
 from mcx._core.envs import CompiledMDP, SimulatorSource, TransitionSource
 from mcx.common.limits import DEFAULT_MAX_STEPS, MAX_EPISODE_STEPS, MAX_THREADS
 from mcx.common.types import BoolArray, FloatArray, Labels, StrategyRows
 from mcx.common.validation import check_count, find_first
 from mcx.envs.adapter import EnvAdapter
 from mcx.mdp.finite_mdp import FiniteMDP
-from mcx.policies.strategies import Strategy
+from mcx.policies.strategies import Strategy, split_schedule
 from mcx.policies.tabulation import tabulate_strategy
 
 _compiled_mdps: WeakKeyDictionary[FiniteMDP, CompiledMDP] = WeakKeyDictionary()
 _enumerate_simulator = lru_cache(maxsize=16)(SimulatorSource)
 
 
-def resolve_max_steps(adapter: EnvAdapter, max_steps: int | None) -> int:
-    """Return the truncation length: the lower of `max_steps` and the environment's time limit.
+def resolve_max_steps(adapter: EnvAdapter, time_limit: int | None) -> int:
+    """Return the truncation length of an episode.
 
-    With neither it is DEFAULT_MAX_STEPS, unless the table shows that every episode terminates.
+    With no `time_limit` it is DEFAULT_MAX_STEPS, unless the table shows that every episode ends.
     """
-    limits = [] if adapter.max_steps is None else [adapter.max_steps]
-    if max_steps is not None:
-        limits.append(check_count("max_steps", max_steps))
+    limits = [] if time_limit is None else [time_limit]
     if adapter.model is not None and not adapter.model.revisits:
         limits.append(len(adapter.model.observation_of))
     return min(min(limits, default=DEFAULT_MAX_STEPS), MAX_EPISODE_STEPS)
@@ -71,6 +70,14 @@ def compile_strategy(strategy: Strategy, adapter: EnvAdapter) -> StrategyRows:
         return probabilities
 
     return compute_rows
+
+
+def create_sampler(
+    strategy: Strategy, adapter: EnvAdapter, source: TransitionSource, max_steps: int
+) -> ActionSampler:
+    """Return the sampler of a fixed strategy, which may be time-dependent."""
+    strategy, schedule = split_schedule(strategy)
+    return ActionSampler(source, compile_strategy(strategy, adapter), False, schedule, max_steps)
 
 
 def resolve_thread_count(threads: int | None) -> int:

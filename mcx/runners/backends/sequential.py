@@ -13,7 +13,7 @@ from mcx.data.action_masks import ActionMasks
 from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvAdapter
-from mcx.policies.strategies import EpsilonGreedy, Strategy
+from mcx.policies.strategies import EpsilonGreedy, Strategy, check_stationary, split_schedule
 
 type Record = tuple[Any, Any, list[bytes], bytes | None]
 
@@ -26,15 +26,17 @@ def create_strategy_runner(
 ) -> StrategyRunner:
     """Return a runner for `strategy`. `is_frozen` promises that its policy will not change."""
     if isinstance(strategy, EpsilonGreedy):
+        check_stationary(strategy.policy)
         runner = StrategyRunner(adapter, max_steps, seed, strategy.policy, None, False)
         runner.epsilon = strategy.epsilon
         return runner
+    strategy, schedule = split_schedule(strategy)
 
     def compute_row(state: Hashable, mask: BoolArray) -> Any:
         return strategy.compute_probabilities([state], adapter.actions, mask[None])[0].tolist()
 
     caches_rows = is_frozen or strategy.policy is None
-    return StrategyRunner(adapter, max_steps, seed, None, compute_row, caches_rows)
+    return StrategyRunner(adapter, max_steps, seed, None, compute_row, caches_rows, schedule)
 
 
 def record_episode(runner: EnvRunner) -> Episode | list[tuple[Any, ...]]:

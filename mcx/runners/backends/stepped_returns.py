@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -112,22 +113,29 @@ class SteppedScheduler:
 
     @cached_property
     def _runners(self) -> list[tuple[StrategyRunner, EnvSeeder | None]]:
-        """Each strategy's runner in this process, with a seeder if there are several."""
-        config, entropy = self.config, draw_entropy(self.seeds)
-        adapters = [config.adapter] * len(self.strategies)
-        if self.copies_env:
-            adapters[:-1] = map(_copy_adapter, adapters[:-1])
-        seeders: dict[int, EnvSeeder] = {}
-        runners = []
-        for adapter, strategy in zip(adapters, self.strategies, strict=True):
-            if len(adapters) > 1 and id(adapter) not in seeders:
-                context = open_seeder(nullcontext(adapter), entropy, config.independent_episodes)
-                seeders[id(adapter)] = self.exit_stack.enter_context(context)
-            runner = create_strategy_runner(
-                adapter, strategy, config.max_steps, self.seeds, is_frozen=True
-            )
-            runners.append((runner, seeders.get(id(adapter))))
-        return runners
+        config = replace(self.config, seed=self.seeds)
+        return create_runners(self.exit_stack, config, self.strategies, self.copies_env)
+
+
+def create_runners(
+    exit_stack: ExitStack, config: SamplingConfig, strategies: list[Strategy], copies_env: bool
+) -> list[tuple[StrategyRunner, EnvSeeder | None]]:
+    """Return each strategy's runner in this process, with a seeder if there are several."""
+    entropy = draw_entropy(config.seed)
+    adapters = [config.adapter] * len(strategies)
+    if copies_env:
+        adapters[:-1] = map(_copy_adapter, adapters[:-1])
+    seeders: dict[EnvAdapter, EnvSeeder] = {}
+    runners = []
+    for adapter, strategy in zip(adapters, strategies, strict=True):
+        if len(adapters) > 1 and adapter not in seeders:
+            context = open_seeder(nullcontext(adapter), entropy, config.independent_episodes)
+            seeders[adapter] = exit_stack.enter_context(context)
+        runner = create_strategy_runner(
+            adapter, strategy, config.max_steps, config.seed, is_frozen=True
+        )
+        runners.append((runner, seeders.get(adapter)))
+    return runners
 
 
 def _sample_returns(

@@ -2,8 +2,10 @@ import dataclasses
 from threading import Thread
 from types import SimpleNamespace
 
+import numpy as np
+
 import mcx
-from entry_points import exercise, make_env, make_halves, make_ints
+from entry_points import bind_method, exercise, make_env, make_halves, make_ints
 from mcx._core.common import ThreadPool, _count_fork
 from mcx._core.engine import ActionSampler, BlockScheduler, JointTable, PairProbabilities
 from mcx._core.envs import CompiledMDP, SimulatorSource, StateActionSpace
@@ -16,6 +18,19 @@ def make_mdp():
 
 def make_sampler():
     return ActionSampler(make_mdp(), make_halves(4), False)
+
+
+def create_scheduled_sampler(indices, actions, column, max_steps):
+    schedule = SimpleNamespace(action_indices=indices, actions=actions, find_state=lambda _: column)
+    return ActionSampler(make_mdp(), make_halves(4), False, schedule, max_steps)
+
+
+def list_schedule_arguments():
+    return [np.ones((5, 2), np.int8), make_ints(0, 1), 1, 5]
+
+
+def make_scheduled_sampler():
+    return create_scheduled_sampler(*list_schedule_arguments())
 
 
 def compile_fields(*values):
@@ -33,6 +48,10 @@ def exercise_source(source: CompiledMDP | SimulatorSource):
 
 ENTRY_POINTS = {
     "ActionSampler": lambda: [ActionSampler, make_mdp(), make_halves(4), True],
+    "ActionSampler.schedule": lambda: [create_scheduled_sampler, *list_schedule_arguments()],
+    "ActionSampler.find_scheduled_steps": bind_method(
+        make_scheduled_sampler, "find_scheduled_steps", make_ints(0, 1), make_ints(0, 4)
+    ),
     "BlockScheduler": lambda: [BlockScheduler, make_sampler(), 5, 0, None],
     "CompiledMDP": lambda: [CompiledMDP, make_env().model],
     "CompiledMDP.fields": lambda: [

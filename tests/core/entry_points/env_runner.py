@@ -16,6 +16,7 @@ ENTRY_POINTS = {
     "StrategyRunner.sample_returns": bind_method(
         make_runner, "sample_returns", make_halves(3), 0.9, list, abs, 7
     ),
+    "StrategyRunner.sample_steps": bind_method(make_runner, "sample_steps", 9, abs, 7),
     "reseed_stream": lambda: [reseed_stream, RandomStream(0), 7],
     "StrategyRunner": lambda: [
         StrategyRunner,

@@ -1,6 +1,6 @@
 import mcx
 from entry_points import bind_method, exercise, make_halves, make_ints
-from entry_points.engine import make_sampler
+from entry_points.engine import make_sampler, make_scheduled_sampler
 from mcx._core.common import ThreadPool
 from mcx._core.engine import ActionSampler
 from mcx._core.envs import SimulatorSource
@@ -9,6 +9,7 @@ from mcx._core.evaluation import (
     PairedEvaluator,
     ReturnAccumulator,
     ReturnEvaluator,
+    TrajectorySampler,
 )
 
 
@@ -53,7 +54,15 @@ def exercise_accumulator(accumulator: ReturnAccumulator):
     accumulator.add_returns(make_halves(2, 3000), make_ints(0, 1))
 
 
+exercise.register(TrajectorySampler, lambda trajectory: trajectory.advance(1500))
+
 ENTRY_POINTS = {
+    "TrajectorySampler": lambda: [TrajectorySampler, make_simulator_sampler(), 5, 0, True],
+    "TrajectorySampler.table": lambda: [TrajectorySampler, make_scheduled_sampler(), 5, 0, False],
+    "TrajectorySampler.advance": bind_method(
+        lambda: TrajectorySampler(make_sampler(), 5, 0, False), "advance", 5
+    ),
+    "EpisodeCollector.scheduled": lambda: [EpisodeCollector, make_scheduled_sampler(), 5, 0, None],
     "ReturnEvaluator": lambda: [ReturnEvaluator, make_sampler(), 5, 0, None, 0.9, 1],
     "ReturnEvaluator.advance": bind_method(make_evaluator, "advance", 5),
     "ReturnEvaluator.get_accumulators": bind_method(make_evaluator, "get_accumulators"),

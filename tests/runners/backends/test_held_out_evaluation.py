@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 import mcx
+from mcx.mdp.objectives import AverageReward, Discounted
 from mcx.runners.backends.evaluators import open_evaluator
 from mcx.runners.backends.held_out_evaluation import EvaluationBackend
 from mcx.runners.budget import Budget
 from mcx.runners.sampling_config import open_sampling_config
 
 MAX_STEPS = 3
+DISCOUNTED = Discounted(0.5)
 # Action 0 ends the episode. Action 1 continues it, so that it is truncated. Each step pays 1.
 STRATEGIES = [mcx.Deterministic([action]) for action in (0, 1, 0)]
 
@@ -40,11 +42,11 @@ def make_env(kind):
     return CountingEnv()
 
 
-def run_phase(env, budget, n_jobs=None):
+def run_phase(env, budget, n_jobs=None, objective=DISCOUNTED):
     """Return the totals and the estimator, after passing a checkpoint every 7 episodes."""
     with (
         open_sampling_config(env, MAX_STEPS, 0, 1, n_jobs, n_jobs is not None) as config,
-        open_evaluator(config, STRATEGIES, 0.5) as evaluator,
+        open_evaluator(config, STRATEGIES, objective) as evaluator,
     ):
         backend = EvaluationBackend(evaluator, budget)
         while not (budget.is_spent(totals := backend.get_totals()) or backend.has_stopped):
@@ -68,3 +70,20 @@ def test_strategies_take_turns_on_the_environment_with_fresh_common_numbers():
     assert len(set(env.rewards)) == 300
     assert estimator.compute_standard_error(2, 0).value == pytest.approx(0, abs=1e-7)
     assert estimator.compute_standard_error(0).value == pytest.approx((12 * 100) ** -0.5, rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ["table", "simulator", "stepped"])
+def test_average_reward_shares_the_steps_equally(kind):
+    budget, objective = Budget(steps=902), AverageReward(MAX_STEPS)
+    totals, estimator = run_phase(make_env(kind), budget, objective=objective)
+    assert totals[:4] == (700, 900, 100, 900.0)
+    assert estimator.estimate_mean(1).value == 1
+
+
+def test_trajectories_follow_each_other_on_the_environment_with_common_numbers():
+    env = CountingEnv(noise=1.0)
+    _, estimator = run_phase(env, Budget(steps=6_000), objective=AverageReward())
+    assert len(set(env.rewards)) == 2_000
+    assert env.rewards == 3 * env.rewards[:2_000]
+    assert estimator.compute_standard_error(1, 0).value == pytest.approx(0, abs=1e-12)
+    assert estimator.compute_standard_error(0).value == pytest.approx((12 * 2000) ** -0.5, rel=0.4)
