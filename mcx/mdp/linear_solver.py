@@ -4,6 +4,8 @@ No single exact method suits every graph. State elimination suits chains and tre
 and only iteration suits well-connected graphs, whose factors would be dense.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +30,7 @@ _SUBSPACE_SIZE = 10  # of each restart of GCROT, which also keeps as many earlie
 _KRYLOV_ENTRY_BUDGET = 3e8  # matrix entries that GCROT may read with a tolerance
 _MIN_RESTARTS = 9
 _REFINEMENT_TOLERANCE = 1e-8
-_REFINEMENT_RESTARTS = 60
+_REFINEMENT_ITERATIONS = 300
 _SWEEP_OVERHEAD_ENTRIES = 50_000
 
 
@@ -60,9 +62,9 @@ def approximate_linear_system(
     else:
         sweep_cost = matrix.nnz + 2 * _SUBSPACE_SIZE * state_count + _SWEEP_OVERHEAD_ENTRIES
         restart_count = int(_KRYLOV_ENTRY_BUDGET / (_SUBSPACE_SIZE * sweep_cost))
-        values, has_failed = _run_krylov(
-            matrix, reward, tolerance, max(_MIN_RESTARTS, restart_count)
-        )
+        restart_count = max(_MIN_RESTARTS, restart_count)
+        method = partial(linalg.gcrotmk, rtol=tolerance, m=_SUBSPACE_SIZE, maxiter=restart_count)
+        values, has_failed = _run_krylov(matrix, reward, method)
     error = np.inf if has_failed else tolerance * np.abs(values).max()
     return LinearSolution(values, np.full(state_count, error))
 
@@ -124,7 +126,7 @@ def _find_independent_states(matrix: Matrix, forced: bool) -> BoolArray:
 def _solve_by_structure(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
 ) -> LinearSolution | None:
-    """Solve by LU or GCROT, as suits the graph. Return None if the result is inaccurate."""
+    """Solve by LU or BiCGSTAB, as suits the graph. Return None if the result is inaccurate."""
     component_count, order = _sort_states(matrix)
     system = matrix[order][:, order], termination[order], reward[order]
     if component_count == len(reward):
@@ -165,7 +167,9 @@ def _solve_by_lu(
 def _solve_by_refinement(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
 ) -> LinearSolution | None:
-    """Correct the values by GCROT for as long as the residual falls."""
+    """Correct the values for as long as the residual falls."""
+    # GCROT diverges on a nearly singular system, whose recycled directions lose their accuracy.
+    method = partial(linalg.bicgstab, rtol=_REFINEMENT_TOLERANCE, maxiter=_REFINEMENT_ITERATIONS)
     sources = expand_offsets(matrix.indptr)
     values, last_norm, last_change = np.zeros(len(reward)), np.inf, 0.0
     while True:
@@ -177,7 +181,7 @@ def _solve_by_refinement(
         # Each change is smaller than the previous one by about the same factor.
         if norm == 0 or (norm <= error and last_change <= MAX_RELATIVE_RESIDUAL**0.5 * scale):
             return LinearSolution(values, np.full(len(values), error))
-        step, _ = _run_krylov(matrix, residual, _REFINEMENT_TOLERANCE, _REFINEMENT_RESTARTS)
+        step, _ = _run_krylov(matrix, residual, method)
         change = np.abs(step).max()
         if not (norm < last_norm / 2 or change < last_change / 2):
             return None
@@ -185,9 +189,9 @@ def _solve_by_refinement(
 
 
 def _run_krylov(
-    matrix: Matrix, reward: FloatArray, tolerance: float, restart_count: int
+    matrix: Matrix, reward: FloatArray, method: Callable[..., tuple[Any, int]]
 ) -> tuple[FloatArray, bool]:
-    """Return the values, and whether they miss `tolerance`. Gauss-Seidel is the preconditioner."""
+    """Return the values, and whether `method` failed. Gauss-Seidel is the preconditioner."""
     ones = np.ones(len(reward))
     process = SparseMDP.from_matrix(matrix, ones)
     _, order = _sort_states(matrix)
@@ -195,11 +199,9 @@ def _run_krylov(
     system = linalg.LinearOperator(
         matrix.shape, lambda x: sweeper.precondition(x - matrix @ x), dtype=np.float64
     )
-    scale = float(np.abs(reward).max()) or 1.0  # GCROT squares its inputs
+    scale = float(np.abs(reward).max()) or 1.0  # the method squares its inputs
     first = sweeper.precondition(reward / scale)
-    values, status = linalg.gcrotmk(
-        system, first, first, rtol=tolerance, m=_SUBSPACE_SIZE, maxiter=restart_count
-    )
+    values, status = method(system, first, first)
     return np.asarray(values * scale, np.float64), status != 0
 
 
