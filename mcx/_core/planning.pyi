@@ -24,10 +24,17 @@ class SparseRows:
     def compute_expectations(self, values: FloatArray) -> FloatArray: ...
     def find_best_pairs(self, pair_values: FloatArray) -> NDArray[np.int64]: ...
     def find_descending_pairs(self, levels: NDArray[np.int32]) -> BoolArray: ...
+
+class ValueIterator:
+    def __init__(
+        self, mdp: SparseRows, rewards: FloatArray, initial_values: FloatArray
+    ) -> None: ...
+    def iterate_relative_values(
+        self, start: FloatArray, tolerance: float
+    ) -> tuple[NDArray[np.int64], FloatArray, float, bool]: ...
     def run_backward_induction(
         self,
-        rewards: FloatArray,
-        final_values: FloatArray,
+        terminates: bool,
         gamma: float,
         step_count: int,
         tolerance: float,

@@ -6,26 +6,29 @@ over the start distribution, so termination has the value 0, as it does for the 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 lazy from scipy import sparse
 
+from mcx._core.planning import ValueIterator
 from mcx.common.graph import find_recurrent_classes
 from mcx.common.types import FloatArray, IndexArray
-from mcx.mdp.backward_induction import run_backward_induction
-from mcx.mdp.objectives import FiniteHorizon
-from mcx.mdp.policy_iteration import TIE_TOLERANCE
-from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
-lazy from mcx.mdp.linear_solver import Matrix, build_diagonal, solve_linear_system
+from mcx.mdp.policy_iteration import TIE_TOLERANCE, PolicyIterate, PolicyIteration
+from mcx.mdp.sparse_mdp import Pairs, SparseMDP
+lazy from mcx.mdp.linear_solver import (
+    Matrix,
+    approximate_linear_system,
+    build_diagonal,
+    solve_linear_system,
+)
 
-_GAIN_TOLERANCE = 1e-11  # relative
+_GAIN_TOLERANCE = 1e-10  # relative
 _MIN_RELATIVE_DURATION = 1e-12
-_SWEEPS_PER_ROUND = 6
-_MAX_ROUNDS = 64
-_ROUNDS_PER_DIGIT = 5  # sweeps that converge more slowly are abandoned
-_OCCUPANCY_STEPS = 32
+_OCCUPANCY_GAMMA = 0.999
+_OCCUPANCY_TOLERANCE = 0.1
 _MAX_RECURRENCE_RATIO = 100  # of a reference state's recurrence time to that of a uniform chain
 
 
@@ -51,32 +54,18 @@ def floor_durations(mdp: SparseMDP) -> SparseMDP:
     return replace(mdp, pair_reward=rewards, duration=mdp.duration + padding)
 
 
-def iterate_relative_values(mdp: SparseMDP) -> tuple[GainIterate, bool]:
-    """Run modified relative value iteration while it is fast. Also return whether it converged.
+def charge_durations(mdp: SparseMDP, gain: float) -> SparseMDP:
+    """Subtract `gain` times its duration from the reward of each pair."""
+    return replace(mdp, pair_reward=mdp.pair_reward - gain * mdp.get_durations())
 
-    Whatever the values, the least and the greatest rate of a greedy pair bound every optimal gain.
-    """
-    values, spans = np.zeros(mdp.state_count), [np.inf] * _ROUNDS_PER_DIGIT
-    pairs = mdp.rows.find_best_pairs(mdp.pair_reward)
-    is_known = pairs != NO_PAIR
-    for _ in range(_MAX_ROUNDS):
-        rates = mdp.pair_reward + mdp.rows.compute_expectations(values) - values[mdp.pair_state]
-        rates /= mdp.get_durations()
-        pairs = _improve_pairs(
-            mdp, pairs, rates, TIE_TOLERANCE * np.abs(np.where(is_known, rates[pairs], 0))
-        )
-        rates, durations = rates[pairs[is_known]], mdp.get_durations()[pairs]
-        spans.append(np.ptp(rates))
-        has_converged = bool(spans[-1] <= _GAIN_TOLERANCE * np.abs(rates).max())
-        if has_converged or 10 * spans[-1] > spans[-1 - _ROUNDS_PER_DIGIT]:
-            break
-        step_sizes = durations[is_known].min() / durations
-        for sweep in range(_SWEEPS_PER_ROUND):
-            updated, _ = run_backward_induction(mdp, FiniteHorizon(1), values, pairs=pairs)
-            # One damped sweep in each round makes a periodic chain converge.
-            values += (updated - values) * (step_sizes if sweep else step_sizes / 2)
-            values = (values - mdp.start @ values) * is_known
-    return GainIterate(pairs, np.full(len(pairs), np.median(rates)), values), has_converged
+
+def iterate_relative_values(mdp: SparseMDP) -> tuple[GainIterate, bool]:
+    """Run relative value iteration while it is fast. Also return whether the result is optimal."""
+    iterator = ValueIterator(mdp.rows, mdp.pair_reward, np.zeros(mdp.state_count))
+    pairs, values, gain, is_optimal = iterator.iterate_relative_values(mdp.start, _GAIN_TOLERANCE)
+    durations = mdp.get_durations()[mdp.pair_reward > -np.inf]
+    is_optimal &= bool(np.ptp(durations) <= _GAIN_TOLERANCE * durations.max())
+    return GainIterate(pairs, np.full(len(pairs), gain / durations.mean()), values), is_optimal
 
 
 def iterate_policies(mdp: SparseMDP, pairs: Pairs) -> Iterator[GainIterate]:
@@ -92,14 +81,15 @@ def iterate_policies(mdp: SparseMDP, pairs: Pairs) -> Iterator[GainIterate]:
         min_gains = best_gains - _GAIN_TOLERANCE * np.abs(gains).max()
         action_values = mdp.pair_reward + compute_differential_continuations(mdp, gains, values)
         action_values[next_gains < min_gains[mdp.pair_state]] = -np.inf
-        pairs = _improve_pairs(mdp, pairs, action_values, TIE_TOLERANCE * magnitudes)
-
-
-def _improve_pairs(mdp: SparseMDP, pairs: Pairs, scores: FloatArray, margins: FloatArray) -> Pairs:
-    """Replace each pair whose score the best of its state exceeds by more than the margin."""
-    best_pairs = mdp.rows.find_best_pairs(scores)
-    is_better = scores[best_pairs] - margins > scores[pairs]
-    return np.where(is_better, best_pairs, pairs)
+        best_pairs, margins = mdp.rows.find_best_pairs(action_values), TIE_TOLERANCE * magnitudes
+        is_improved = action_values[best_pairs] - margins > action_values[pairs]
+        pairs = np.where(is_improved, best_pairs, pairs)
+        if is_improved.any() and np.ptp(gains) == 0:
+            # Sweeps carry the improvement further, for about the cost of an evaluation.
+            charged = charge_durations(mdp, gains[0])
+            iteration = PolicyIteration(charged, mdp.pair_reward > -np.inf, 1.0, -values)
+            iterate = PolicyIterate(pairs, values, margins)
+            pairs = iteration.improve_policy(iterate, 1 + isqrt(len(pairs)) // 2).pairs
 
 
 def compute_differential_continuations(
@@ -161,10 +151,9 @@ def evaluate_gains(process: SparseMDP) -> tuple[FloatArray, FloatArray, FloatArr
 def _find_frequent_states(
     matrix: Matrix, classes: NDArray[np.int32], occupancy: FloatArray
 ) -> IndexArray:
-    """Return the likeliest state of each recurrent class, some steps after `occupancy`."""
-    occupancy, transposed = occupancy * (classes >= 0), matrix.T
-    for _ in range(_OCCUPANCY_STEPS):
-        occupancy = (occupancy + transposed @ occupancy) / 2
-    order = np.argsort(-occupancy, kind="stable")
-    labels, positions = np.unique(classes[order], return_index=True)
-    return order[positions[labels >= 0]]
+    """Return the most visited state of each recurrent class, starting from `occupancy`."""
+    states = np.flatnonzero(classes >= 0)
+    transposed = _OCCUPANCY_GAMMA * matrix[states][:, states].T.tocsr()
+    visits = approximate_linear_system(transposed, occupancy[states], _OCCUPANCY_TOLERANCE).values
+    order = states[np.argsort(-np.abs(visits), kind="stable")]
+    return order[np.unique(classes[order], return_index=True)[1]]

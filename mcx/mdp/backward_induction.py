@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from mcx._core.planning import ValueIterator
 from mcx.common.types import FloatArray
 from mcx.mdp.objectives import FiniteHorizon
 from mcx.mdp.sparse_mdp import Pairs, SparseMDP
@@ -43,8 +44,8 @@ def run_backward_induction(
     values = np.zeros(mdp.state_count) if final_values is None else final_values
     pairs = None if pairs is None else np.atleast_2d(pairs)
     options = tolerance, pairs, outcome_rewards, history, pair_history
-    return mdp.rows.run_backward_induction(
-        mdp.pair_reward, values, objective.gamma, objective.max_steps, *options
+    return ValueIterator(mdp.rows, mdp.pair_reward, values).run_backward_induction(
+        mdp.can_terminate, objective.gamma, objective.max_steps, *options
     )
 
 
@@ -96,7 +97,7 @@ def extrapolate_return(
     """
     gamma, remaining_steps = objective.gamma, objective.max_steps - step_count
     values, slope = compute_value_trend(mdp, FiniteHorizon(step_count, gamma), pairs)
-    if slope and remaining_steps and (gamma < 1 or mdp.termination.any()):
+    if slope and remaining_steps and (gamma < 1 or mdp.can_terminate):
         if pairs is None:
             action_values = mdp.pair_reward + mdp.compute_continuations(values, gamma)
             pairs = mdp.rows.find_best_pairs(action_values)

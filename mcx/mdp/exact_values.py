@@ -1,6 +1,7 @@
 """The exact values of a `FiniteMDP`, by observation and from its start distribution."""
 
 from dataclasses import replace
+from math import inf
 from typing import NoReturn
 
 import numpy as np
@@ -10,7 +11,7 @@ lazy from scipy.sparse import linalg
 from mcx.common.limits import MAX_REWARD
 from mcx.common.types import FloatArray, IndexArray
 from mcx.common.validation import find_first
-from mcx.mdp.action_schedule import ActionSchedule
+from mcx.mdp.action_schedule import NO_ACTION, ActionSchedule
 from mcx.mdp.average_reward import evaluate_gains
 from mcx.mdp.backward_induction import compute_survival
 from mcx.mdp.finite_mdp import FiniteMDP
@@ -89,6 +90,37 @@ def compute_expected_return(
     if not np.isfinite(values).all():
         _raise_overflow_error(objective)
     return float(process.start @ values)
+
+
+def compute_scheduled_return(
+    model: FiniteMDP, schedule: ActionSchedule, probabilities: FloatArray, objective: Objective
+) -> float:
+    """Return the value of `schedule`. Where it has no legal action, `probabilities` apply."""
+    max_steps = inf if isinstance(objective, Discounted) else objective.max_steps or inf
+    index_of = {action: index for index, action in enumerate(model.actions)}
+    action_map = np.array(
+        [*(index_of.get(each, NO_ACTION) for each in schedule.actions), NO_ACTION]
+    )
+    found = [schedule.find_state(observation) for observation in model.observations]
+    columns = np.array([-1 if index is None else index for index in found])[model.observation_of]
+    legal, fallback = model.legal[model.observation_of], probabilities[model.observation_of]
+    rewards = np.where(legal.ravel(), model.pair_reward, 0)
+    predecessors, states = model.build_matrix().T, np.arange(model.state_count)
+    occupancy, total, mean_length = model.start, 0.0, 0.0
+    for t in range(int(min(max_steps, schedule.horizon))):
+        actions = action_map[schedule.action_indices[t, columns]]
+        is_scheduled = (columns >= 0) & (actions != NO_ACTION) & legal[states, actions]
+        flows = fallback * (occupancy * ~is_scheduled)[:, None]
+        flows[states, actions] += occupancy * is_scheduled
+        total += objective.gamma**t * float(flows.ravel() @ rewards)
+        mean_length += float(occupancy.sum())
+        occupancy = predecessors @ flows.ravel()
+    if max_steps > schedule.horizon and occupancy.any():
+        raise ValueError(
+            f"an episode can outlast the time-dependent policy, which has "
+            f"horizon={schedule.horizon:,}: pass max_steps={schedule.horizon}"
+        )
+    return total / mean_length if isinstance(objective, AverageReward) else total
 
 
 def _remove_time_limit(model: FiniteMDP, objective: Objective) -> Discounted:

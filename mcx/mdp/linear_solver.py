@@ -23,8 +23,8 @@ type Matrix = Any  # a scipy.sparse.csr_array
 MAX_RELATIVE_ERROR = 1e-9
 MAX_RELATIVE_RESIDUAL = 1e-14
 _MAX_DENSE_STATES = 100
-_MIN_ELIMINATION_RATIO = 0.1  # the states of one round, to the square root of the state count
-_MAX_BANDWIDTH_RATIO = 4  # of a graph whose LU factors are sparse, to the same root
+_MIN_ELIMINATED_SHARE = 0.02  # of the states in one round, whose cost is linear in all of them
+_MAX_BANDWIDTH_RATIO = 4  # of a graph whose LU factors are sparse, to sqrt(state count)
 _MAX_FILL_IN_STATES = 1000  # up to this size, LU is fast whatever the graph
 _SUBSPACE_SIZE = 10  # of each restart of GCROT, which also keeps as many earlier directions
 _KRYLOV_ENTRY_BUDGET = 3e8  # matrix entries that GCROT may read with a tolerance
@@ -91,7 +91,7 @@ def _solve_by_elimination(
             break
         chosen = _find_independent_states(matrix, forced)
         is_small = len(reward) <= _MAX_FILL_IN_STATES
-        if not forced and (is_small or chosen.sum() < _MIN_ELIMINATION_RATIO * len(reward) ** 0.5):
+        if not forced and (is_small or chosen.sum() < _MIN_ELIMINATED_SHARE * len(reward)):
             solution, forced = _solve_by_structure(matrix, termination, reward), True
             continue
         outgoing, kept_rows = matrix[chosen][:, ~chosen], matrix[~chosen]

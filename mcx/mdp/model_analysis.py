@@ -99,7 +99,7 @@ def _build_moment_process(process: SparseMDP, rewards: FloatArray, gamma: float)
         np.append(targets, np.c_[targets, second_targets]),
         np.append(gamma * probability, second_weights),
         np.append(process.pair_reward, squares),
-        np.tile(process.termination, 2),
+        np.ones(2 * count),  # the weights need not sum to 1, as if each row could terminate
         np.tile(process.start, 2),
     )
 

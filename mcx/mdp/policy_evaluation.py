@@ -43,7 +43,8 @@ def evaluate_policy(
             is_long = max_steps > _MIN_DENSE_STEPS_PER_STATE * state_count
             if is_long and state_count <= _MAX_DENSE_STATES:
                 return _evaluate_by_squaring(process, objective), np.zeros(state_count)
-            values, _ = run_backward_induction(process, objective, tolerance=np.finfo(float).eps)
+            pairs, tolerance = process.state_offsets[:-1], float(np.finfo(float).eps)
+            values, _ = run_backward_induction(process, objective, tolerance=tolerance, pairs=pairs)
             return values, np.zeros(state_count)
     matrix, termination = _apply_discount(process, gamma)
     if gamma == 1:

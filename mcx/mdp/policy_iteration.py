@@ -166,12 +166,12 @@ class PolicyIteration:
         iteration, next_trial, target_changes = 0, 1, True
         while True:
             iteration += 1
-            greedy = self._improve_policy(iterate, 1)
+            greedy = self.improve_policy(iterate, 1)
             changed = greedy.pairs != iterate.pairs
             is_trial = iteration == next_trial and changed.any()
             targets = changed if target_changes else greedy.values == greedy.values.max()
             trial = self._try_shortest_path_policy(greedy, targets) if is_trial else greedy
-            pairs = self._improve_policy(trial, round_count).pairs
+            pairs = self.improve_policy(trial, round_count).pairs
             if is_trial:
                 # A trial costs an evaluation. If the sweeps changed more pairs, back off, and
                 # switch between targeting the improved states and the most valuable ones.
@@ -210,7 +210,7 @@ class PolicyIteration:
         noise = np.minimum(errors, MAX_RELATIVE_RESIDUAL * np.abs(values).max())
         return self._build_iterate(pairs, values, noise), errors
 
-    def _improve_policy(self, iterate: PolicyIterate, round_count: int) -> PolicyIterate:
+    def improve_policy(self, iterate: PolicyIterate, round_count: int) -> PolicyIterate:
         """Run up to `round_count` rounds of sweeps, for as long as a pair changes."""
         pairs, values = iterate.pairs.copy(), iterate.values.copy()
         for round_index in range(round_count):

@@ -14,6 +14,7 @@ from mcx.common.graph import expand_offsets
 from mcx.common.types import FloatArray
 from mcx.mdp.action_schedule import check_schedule_size
 from mcx.mdp.average_reward import (
+    charge_durations,
     compute_differential_continuations,
     floor_durations,
     iterate_policies,
@@ -41,7 +42,7 @@ from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 
 NEARLY_UNDISCOUNTED = 1 - 1e-7  # of equally good policies, it prefers the one that ends soonest
 _MAX_SWEEPS = 4 * MAX_INDUCTION_STEPS  # plus one for each state
-_WARM_START_SWEEPS = 256  # before exact policy iteration
+_WARM_START = Discounted(0.99)  # whose policy starts exact policy iteration
 _SWEEPS_PER_LINEAR_SOLVE = 64
 _EFFECTIVE_HORIZONS = 100, 1000, 20, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
 _MAX_HORIZON_RATIO = 10  # of a candidate's effective horizon to the time limit
@@ -160,7 +161,7 @@ def _solve_by_induction(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
 def _solve_by_sweeps(mdp: SparseMDP, gamma: float, max_backups: float) -> Solution:
     rewards, values = mdp.pair_reward[mdp.pair_reward > -np.inf], np.zeros(mdp.state_count)
     if gamma < NEARLY_UNDISCOUNTED:
-        values += 0 if mdp.termination.any() else rewards.mean() / (1 - gamma)
+        values += 0 if mdp.can_terminate else rewards.mean() / (1 - gamma)
         return iterate_values(mdp, gamma, values, None, max_backups)[0]
     if rewards.min() < 0 < rewards.max() and not rewards.all():
         values += rewards.min() * mdp.state_count**0.5  # no overestimate for a loop to sustain
@@ -179,17 +180,11 @@ def _lower_unknown_values(pairs: Pairs, values: FloatArray) -> FloatArray:
     return np.where(pairs != NO_PAIR, values, values[pairs != NO_PAIR].min(initial=0))
 
 
-def _find_initial_pairs(mdp: SparseMDP, max_backups: float) -> Pairs:
-    """Return a policy from which exact policy iteration needs few steps."""
-    max_backups = min(max_backups, _WARM_START_SWEEPS * mdp.sweep_backup_count)
-    return _solve_by_sweeps(mdp, 1 - 1 / MAX_SWEPT_HORIZON, max_backups).pairs
-
-
 def _solve_long_horizon(mdp: SparseMDP, gamma: float, max_backups: float) -> Solution:
     """Solve by exact policy iteration, since sweeps would need about 1 / (1 - gamma) steps."""
     mdp = avoid_unknown_states(mdp)
     iteration = PolicyIteration(mdp, mdp.pair_reward > -np.inf, gamma, np.zeros(mdp.state_count))
-    iterate = iteration.run_exactly(_find_initial_pairs(mdp, max_backups))
+    iterate = iteration.run_exactly(solve_mdp(mdp, _WARM_START, max_backups).pairs)
     values = _lower_unknown_values(iterate.pairs, iterate.values)
     return Solution(gamma, iterate.pairs, values, mdp.compute_continuations(values, gamma))
 
@@ -197,9 +192,10 @@ def _solve_long_horizon(mdp: SparseMDP, gamma: float, max_backups: float) -> Sol
 def _maximize_gain(mdp: SparseMDP, max_backups: float) -> Solution:
     """Try sweeps, which suit a chain that mixes quickly, and otherwise exact policy iteration."""
     mdp = avoid_unknown_states(mdp)
-    iterate, has_converged = iterate_relative_values(mdp)
-    if not has_converged:
-        pairs = _find_initial_pairs(_charge_durations(mdp, iterate.gains[0]), max_backups)
+    iterate, is_optimal = iterate_relative_values(mdp)
+    if not is_optimal:
+        charged = charge_durations(mdp, iterate.gains[0])
+        pairs = solve_mdp(charged, _WARM_START, max_backups / 2).pairs
         with suppress(*(OverflowError,) if max_backups < inf else ()):
             for iterate in iterate_policies(mdp, pairs):  # noqa: B007
                 if max_backups < 0:
@@ -208,10 +204,6 @@ def _maximize_gain(mdp: SparseMDP, max_backups: float) -> Solution:
     values = _lower_unknown_values(iterate.pairs, iterate.values)
     continuations = compute_differential_continuations(mdp, iterate.gains, values)
     return Solution(1.0, iterate.pairs, values, continuations, gain=mdp.start @ iterate.gains)
-
-
-def _charge_durations(mdp: SparseMDP, gain: float) -> SparseMDP:
-    return replace(mdp, pair_reward=mdp.pair_reward - gain * mdp.get_durations())
 
 
 def _compute_episode_rate(
@@ -233,7 +225,7 @@ def _truncate_gain(mdp: SparseMDP, max_steps: int, best: Solution, max_backups: 
     """
     best = best._replace(gain=_compute_episode_rate(mdp, max_steps, best.pairs, max_backups))
     while True:
-        charged = _charge_durations(mdp, best.gain)
+        charged = charge_durations(mdp, best.gain)
         candidate = solve_mdp(charged, FiniteHorizon(max_steps), max_backups)
         gain = _compute_episode_rate(mdp, max_steps, candidate.pairs, max_backups)
         if not gain > best.gain + _SCORE_TOLERANCE * abs(best.gain):
@@ -309,7 +301,7 @@ def _generate_candidates(
 ) -> Iterator[Solution]:
     """Yield policies that may be best within the time limit, the most often best first."""
     max_steps = objective.max_steps
-    if mdp.termination.any():
+    if mdp.can_terminate:
         try:
             yield solve_mdp(mdp, Discounted(objective.gamma), max_backups)
         except UnboundedReturnError, OverflowError:

@@ -67,6 +67,11 @@ class SparseMDP:
         """The state of each pair."""
         return expand_offsets(self.state_offsets)
 
+    @cached_property
+    def can_terminate(self) -> bool:
+        """Whether any pair may terminate."""
+        return bool(self.termination.any())
+
     @property
     def state_count(self) -> int:
         return len(self.start)

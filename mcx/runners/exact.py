@@ -1,12 +1,17 @@
 """Exact values for an environment that has a transition table."""
 
-from mcx.common.validation import check_count
+from typing import Literal
+
 from mcx.envs.adapter import EnvAdapter, EnvLike, resolve_env
-from mcx.mdp.exact_values import compute_expected_return, compute_optimal_policy
+from mcx.mdp.exact_values import (
+    compute_expected_return,
+    compute_optimal_policy,
+    compute_scheduled_return,
+)
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.objectives import Discounted, FiniteHorizon, make_objective
 from mcx.policies.policy import Policy
-from mcx.policies.strategies import StrategyLike, as_strategy
+from mcx.policies.strategies import StrategyLike, as_strategy, split_schedule
 from mcx.policies.tabulation import tabulate_strategy
 
 
@@ -16,7 +21,7 @@ def solve(
     *,
     max_steps: int | None = None,
     time_dependent: bool = False,
-    objective: str = "total",
+    objective: Literal["total", "average"] = "total",
 ) -> Policy:
     """Compute the best policy of `env` from its table.
 
@@ -50,10 +55,10 @@ def solve(
         has no horizon, or no finite optimum exists.
     """
     adapter = resolve_env(env)
-    step_limit = _resolve_step_limit(adapter, max_steps)
-    goal = make_objective(gamma, step_limit, objective=objective, time_dependent=time_dependent)
-    if isinstance(goal, Discounted) and step_limit and max_steps is not None:
-        goal = FiniteHorizon(step_limit, goal.gamma)
+    time_limit = adapter.resolve_time_limit(max_steps)
+    goal = make_objective(gamma, time_limit, objective=objective, time_dependent=time_dependent)
+    if isinstance(goal, Discounted) and time_limit and max_steps is not None:
+        goal = FiniteHorizon(time_limit, goal.gamma)
     model = _get_model(adapter)
     values, schedule = compute_optimal_policy(model, goal)
     policy = Policy.from_table(model.observations, model.actions, values, model.legal)
@@ -67,7 +72,7 @@ def exact_value(
     gamma: float | None = None,
     *,
     max_steps: int | None = None,
-    objective: str = "total",
+    objective: Literal["total", "average"] = "total",
 ) -> float:
     """Compute the expected return of `strategy` within the time limit of `env`.
 
@@ -95,22 +100,20 @@ def exact_value(
     ------
     ValueError
         If `env` has no table, an argument is out of range or contradicts another, the strategy
-        takes an action that a reachable state lacks, or the value is not finite.
+        takes an action that a reachable state lacks, an episode can outlast its horizon, or
+        the value is not finite.
     """
     adapter = resolve_env(env)
-    step_limit = _resolve_step_limit(adapter, max_steps)
-    goal = make_objective(gamma, step_limit, objective=objective)
-    if isinstance(goal, Discounted) and step_limit:
-        goal = FiniteHorizon(step_limit, goal.gamma)
+    time_limit = adapter.resolve_time_limit(max_steps)
+    goal = make_objective(gamma, time_limit, objective=objective)
+    if isinstance(goal, Discounted) and time_limit:
+        goal = FiniteHorizon(time_limit, goal.gamma)
     model = _get_model(adapter)
-    return compute_expected_return(model, tabulate_strategy(as_strategy(strategy), model), goal)
-
-
-def _resolve_step_limit(adapter: EnvAdapter, max_steps: int | None) -> int | None:
-    if max_steps is None:
-        return adapter.max_steps
-    max_steps = check_count("max_steps", max_steps)
-    return min(max_steps, adapter.max_steps or max_steps)
+    stationary_strategy, schedule = split_schedule(as_strategy(strategy))
+    probabilities = tabulate_strategy(stationary_strategy, model)
+    if schedule is not None:
+        return compute_scheduled_return(model, schedule, probabilities, goal)
+    return compute_expected_return(model, probabilities, goal)
 
 
 def _get_model(adapter: EnvAdapter) -> FiniteMDP:

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, fabs, isfinite, log, pow, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t, uint8_t
 from libc.string cimport memset
 
@@ -17,6 +17,7 @@ import numpy as np
 from mcx._core.episodes import copy_indices
 
 include "sparse_rows.pxi"
+include "value_iterator.pxi"
 include "policy_sweeper.pxi"
 include "transition_counts.pxi"
 include "model_transfer.pxi"

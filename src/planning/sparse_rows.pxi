@@ -1,4 +1,4 @@
-"""Passes over the outcomes of a `SparseMDP`, and backward induction."""
+"""Passes over the outcomes of a `SparseMDP`."""
 
 cdef enum:
     NO_PAIR = -1
@@ -22,27 +22,10 @@ cdef inline double compute_expectation(
     return total
 
 
-cdef inline double compute_best_outcome(
-    const OutcomeRows* rows, Py_ssize_t row, const double* values, double gamma,
-    const double* rewards,
-) noexcept nogil:
-    cdef double best = -INFINITY
-    cdef Py_ssize_t outcome
-    for outcome in range(rows.begins[row], rows.ends[row]):
-        best = max(best, rewards[outcome] + gamma * values[rows.next_states[outcome]])
-    return best
-
-
 cdef inline int validate_length(str name, Py_ssize_t length, Py_ssize_t expected) except -1:
     if length != expected:
         raise ValueError(f"{name} must have length {expected}, got {length}")
     return 0
-
-
-cdef int validate_steps(str name, array, Py_ssize_t step_count, Py_ssize_t state_count) except -1:
-    """Check that `array[time, state]` has at least `step_count` rows."""
-    validate_length(name, min(len(array), step_count), step_count)
-    return validate_length(f"each row of {name}", array.shape[1], state_count)
 
 
 cdef int validate_offsets(str name, const int64_t[::1] offsets, Py_ssize_t end) except -1:
@@ -150,79 +133,19 @@ cdef class SparseRows:
                     mask[pair] |= next_state != TERMINATED and levels[next_state] < levels[state]
         return mask.base
 
-    def run_backward_induction(
-        self,
-        const double[::1] rewards not None,
-        const double[::1] final_values not None,
-        double gamma,
-        Py_ssize_t step_count,
-        double tolerance,
-        const int64_t[:, ::1] pairs,
-        const double[::1] outcome_rewards,
-        double[:, ::1] history,
-        int64_t[:, ::1] pair_history,
-    ):
-        """See `mcx.mdp.backward_induction.run_backward_induction`."""
-        validate_length("rewards", len(rewards), self.pair_count)
-        cdef bint is_scheduled = pairs is not None and len(pairs) != 1
-        if pairs is not None:
-            validate_steps("pairs", pairs, step_count if is_scheduled else 1, self.state_count)
-        if outcome_rewards is not None:
-            validate_length("outcome_rewards", len(outcome_rewards), self.outcome_count)
-        if history is not None:
-            validate_steps("history", history, step_count, self.state_count)
-        if pair_history is not None:
-            validate_steps("pair_history", pair_history, step_count, self.state_count)
-        cdef int64_t[::1] best_pairs = np.full(self.state_count, NO_PAIR, np.int64)
-        cdef bint records_steps = history is not None or pair_history is not None
-        cdef double[::1] values = self.pad_values(final_values), updated = values.copy()
-        cdef bint has_converged = self.pair_count == 0
-        cdef Py_ssize_t time = step_count
-        while time > 0 and (records_steps or not has_converged):
-            time -= 1
-            if not has_converged:
-                has_converged = self.back_up_states(
-                    &rewards[0], &values[0] + 1, &updated[0] + 1, gamma, tolerance,
-                    NULL if pairs is None else <int64_t*>&pairs[time if is_scheduled else 0, 0],
-                    NULL if outcome_rewards is None else <double*>&outcome_rewards[0],
-                    &best_pairs[0],
-                ) and not is_scheduled
-                values, updated = updated, values
-            if history is not None:
-                history[time, :] = values[1:]
-            if pair_history is not None:
-                pair_history[time, :] = best_pairs
-            PyErr_CheckSignals()
-        return np.asarray(values)[1:], has_converged
-
-    cdef bint back_up_states(
-        self, const double* rewards, const double* values, double* updated, double gamma,
-        double tolerance, const int64_t* pairs, const double* outcome_rewards, int64_t* best_pairs,
-    ) noexcept nogil:
-        """Write the values of the previous time step, and return whether they have converged."""
-        cdef OutcomeRows rows = self.rows
-        cdef Py_ssize_t state, pair, begin, end, best_pair
-        cdef double value, best, lowest = INFINITY
-        cdef bint has_converged = True
+    cdef SparseRows select_pairs(self, const int64_t[::1] pairs):
+        """Return a copy of one pair's row for each state. NO_PAIR has no outcomes."""
+        cdef int64_t[::1] offsets = np.zeros(self.state_count + 1, np.int64)
+        cdef Py_ssize_t state, outcome, source
         for state in range(self.state_count):
-            begin, end = self.state_offsets[state], self.state_offsets[state + 1]
-            if pairs:
-                begin, end = max(begin, pairs[state]), min(end - 1, pairs[state]) + 1
-            best = -INFINITY
-            best_pair = NO_PAIR
-            for pair in range(begin, end):
-                if outcome_rewards:
-                    value = compute_best_outcome(&rows, pair, values, gamma, outcome_rewards)
-                else:
-                    value = gamma * compute_expectation(&rows, pair, values)
-                value += rewards[pair]
-                best_pair = pair if value > best else best_pair
-                best = max(best, value)
-            best_pairs[state] = best_pair
-            updated[state] = best
-            lowest = min(lowest, best) if best > -INFINITY else lowest
+            offsets[state + 1] = offsets[state]
+            if 0 <= pairs[state] < self.pair_count:
+                offsets[state + 1] += self.rows.ends[pairs[state]] - self.rows.begins[pairs[state]]
+        cdef int32_t[::1] next_states = np.empty(offsets[self.state_count], np.int32)
+        cdef double[::1] weights = np.empty(len(next_states))
         for state in range(self.state_count):
-            if updated[state] == -INFINITY:  # the state is unknown
-                updated[state] = lowest if lowest < INFINITY else 0
-            has_converged &= fabs(updated[state] - values[state]) <= tolerance * fabs(values[state])
-        return has_converged
+            for outcome in range(offsets[state], offsets[state + 1]):
+                source = self.rows.begins[pairs[state]] + outcome - offsets[state]
+                next_states[outcome] = self.rows.next_states[source]
+                weights[outcome] = self.rows.weights[source]
+        return SparseRows(np.arange(len(offsets), dtype=np.int64), offsets, next_states, weights)

@@ -108,9 +108,9 @@ def test_a_truncated_chain_has_the_rate_of_its_episodes(seed):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_backward_induction_beats_every_sequence_of_policies(seed):
+def test_a_schedule_satisfies_the_bellman_equation(seed):
     mdp, transitions = draw_mdp(seed)
-    objective = FiniteHorizon(2 + seed % 8, 0.9, is_time_dependent=True)
+    objective = FiniteHorizon(1 + seed**2 % 97, 0.9, is_time_dependent=True)
     values = np.zeros(mdp.state_count)
     solution = solve_mdp(mdp, objective, 1)
     for t in reversed(range(objective.max_steps)):

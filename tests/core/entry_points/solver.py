@@ -2,7 +2,7 @@ import numpy as np
 
 from entry_points import bind_method, exercise, make_halves, make_ints
 from mcx._core.common import compute_levels
-from mcx._core.planning import PolicySweeper, SparseRows
+from mcx._core.planning import PolicySweeper, SparseRows, ValueIterator
 
 
 def make_rows_arguments():
@@ -20,6 +20,15 @@ def make_sweeper_arguments():
 
 def make_sweeper():
     return PolicySweeper(*make_sweeper_arguments())
+
+
+def make_iterator():
+    return ValueIterator(make_rows(), make_halves(2), make_halves(2))
+
+
+@exercise.register
+def exercise_iterator(iterator: ValueIterator):
+    iterator.run_backward_induction(True, 0.9, 9, 0.0, None, None, None, None)
 
 
 @exercise.register
@@ -40,7 +49,10 @@ ROWS_CALLS = {
     "compute_expectations": [make_halves(2)],
     "find_best_pairs": [make_halves(2)],
     "find_descending_pairs": [np.int32([0, 1])],
-    "run_backward_induction": [make_halves(2), make_halves(2), 0.9, 3, *INDUCTION_OPTIONS],
+}
+ITERATOR_CALLS = {
+    "run_backward_induction": [False, 0.9, 3, *INDUCTION_OPTIONS],
+    "iterate_relative_values": [make_halves(2), 1e-9],
 }
 SWEEPER_CALLS = {
     "improve_policy": [make_ints(0, -1), make_halves(2), make_halves(2), 0.0, 0.0],
@@ -50,6 +62,11 @@ SWEEPER_CALLS = {
 ENTRY_POINTS = {
     "compute_levels": lambda: [compute_levels, np.int32([0, 1]), np.int32([1, 0]), make_ints(0, 1)],
     "SparseRows": lambda: [SparseRows, *make_rows_arguments()],
+    "ValueIterator": lambda: [ValueIterator, make_rows(), make_halves(2), make_halves(2)],
+    **{
+        f"ValueIterator.{name}": bind_method(make_iterator, name, *arguments)
+        for name, arguments in ITERATOR_CALLS.items()
+    },
     "PolicySweeper": lambda: [PolicySweeper, *make_sweeper_arguments()],
     **{
         f"SparseRows.{name}": bind_method(make_rows, name, *arguments)
