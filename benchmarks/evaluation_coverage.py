@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from evaluation_cases import make_blackjack_problem, make_dice_problem
+from queue_cases import FAVOUR_FIRST_QUEUE, SHORTEST_QUEUE, make_routing_env
 
 import mcx
 
@@ -68,7 +69,45 @@ def print_row(name: str, estimates: list[Any], true_value: float, note: str = ""
     values, lows, highs = np.array([(each.value, each.low, each.high) for each in estimates]).T
     coverage = np.mean((lows <= true_value) & (true_value <= highs))
     width = np.median(highs - lows) / (2 * 1.96 * np.sqrt(np.mean((values - true_value) ** 2)))
-    print(f"| {name} | {estimates[0].episodes:,} | {coverage:.1%} | {width:.2f} | {note} |")
+    size = getattr(estimates[0], "steps", estimates[0].episodes)
+    print(f"| {name} | {size:,} | {coverage:.1%} | {width:.2f} | {note} |")
+
+
+def make_single_queue(load: float) -> tuple[Any, float]:
+    """M/M/1 in continuous time. A step lasts until the next event, and each job costs 1 a unit."""
+
+    def step(jobs: int, action: int, rng: Any) -> tuple[int, float, bool, float]:
+        rate = load + (jobs > 0)
+        duration = rng.standard_exponential() / rate
+        return jobs + (1 if rng.random() * rate < load else -1), -jobs * duration, False, duration
+
+    return mcx.envs.Simulator(lambda rng: 0, step, states=10**6, actions=1), -load / (1 - load)
+
+
+def list_average_cases() -> Iterator[tuple[str, Any, list[Any], float]]:
+    """Yield a name, an environment, one or two strategies, and their value or its difference."""
+    for load in (0.95, 0.98):
+        env, value = make_single_queue(load)
+        yield f"M/M/1 with durations, load {load}", env, [mcx.Uniform()], value
+    strategies = [SHORTEST_QUEUE, FAVOUR_FIRST_QUEUE]
+    for arrival_rate in (0.45, 0.48):
+        table = make_routing_env("table", arrival_rate)
+        first, second = (mcx.exact_value(table, each, objective="average") for each in strategies)
+        name = f"routing, load {arrival_rate / (1 - arrival_rate):.2f}"
+        yield name, table, strategies[:1], first
+    yield f"difference: {name}", table, strategies, first - second
+
+
+def print_average_rows(run_count: int) -> None:
+    print("\n| Case | Steps | Coverage | Width | Reliable |\n" + "|---" * 5 + "|")
+    for name, env, strategies, true_value in list_average_cases():
+        named = {str(index): strategy for index, strategy in enumerate(strategies)}
+        for total_steps in (10_000, 100_000, 1_000_000):
+            options = {"total_steps": total_steps, "objective": "average"}
+            results = [mcx.evaluate_many(env, named, seed=k, **options) for k in range(run_count)]
+            estimates = [r.estimate_difference(*r) if len(r) > 1 else r["0"] for r in results]
+            reliable_share = np.mean([estimate.reliable for estimate in estimates])
+            print_row(name, estimates, true_value, f"{reliable_share:.0%}")
 
 
 def main(run_count: int = 1000) -> None:
@@ -94,6 +133,7 @@ def main(run_count: int = 1000) -> None:
         independent = sum(np.var([result[key].value for result in results]) for key in strategies)
         ratio = np.var([difference.value for difference in differences]) / independent
         print_row(f"difference: {name}", differences, first - second, f"{ratio:.3f}")
+    print_average_rows(run_count // 2)
 
 
 if __name__ == "__main__":

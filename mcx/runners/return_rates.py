@@ -23,12 +23,11 @@ from mcx.runners.return_summary import ReturnSummary
 _UNBOUNDED = -math.inf, math.inf
 _MIN_WARMUP_SHARE = 1 / 16
 _MAX_WARMUP_SHARE = 1 / 2
-# A window is this fraction of the run. No period divides both, and hides from both.
+# The widths of two windows, as shares of the run. A period that divides one shows in the other.
 _WINDOW_SHARES = 1 / 16, 1 / 22.6
 _DEGREES_OF_FREEDOM = 22  # 1.5 * (16 - 1), for overlapping windows (Meketon and Schmeiser, 1984)
-# In effectively independent samples. A queue that has missed its long excursions looks both shorter
-# and better mixed than it is, so the margin diverges at the first count, which is the most that a
-# random walk plausibly shows.
+# Effective sample counts. A queue that has missed its long excursions looks both shorter and better
+# mixed than it is, so the margin grows without bound as the count falls to that of a random walk.
 _MIN_SAMPLE_COUNT = 28
 _RELIABLE_SAMPLE_COUNT = 100
 _EXCURSION_WEIGHT = 1.5  # of a missed extreme batch, in effective samples
@@ -97,11 +96,12 @@ class RateEstimator:
         batch_values = value + len(residuals) * residuals
         batch_range = float(batch_values.min()), float(batch_values.max())
         unseen_count = compute_unseen_count(self.confidence)
+        widening = 1 / (1 - _MIN_SAMPLE_COUNT / sample_count)
         interval = compute_interval(
             [Term(1, value, value_range, batch_range)],
-            StandardError(error / (1 - _MIN_SAMPLE_COUNT / sample_count), _DEGREES_OF_FREEDOM),
+            StandardError(widening * error, _DEGREES_OF_FREEDOM),
             self.confidence,
-            _EXCURSION_WEIGHT / sample_count,
+            widening * _EXCURSION_WEIGHT / sample_count,
             (-unseen_count * step_range[0], unseen_count * step_range[1]),
         )
         return self._create_estimate(index, value, interval, *doubts)

@@ -7,7 +7,7 @@
 ignored once it sets `terminated`. `is_legal` returns a positive value if `action` is legal, 0 if
 it is not, and a negative value on failure.
 
-`reward` has two elements. The second is the duration of the step, which is 1 unless `step` sets it.
+If the simulator `has_durations`, `reward[1]` is the duration of the step: 1 unless `step` sets it.
 """
 
 ctypedef int64_t (*ResetFunction)(void* memory, BitGenerator* random) noexcept nogil

@@ -26,6 +26,9 @@ cdef class SimulatorStream(EnvStream):
     cdef uint8_t* legal  # the mask that read_mask last read
     cdef Buffer memory_buffer, legal_buffer
 
+    cdef int64_t invoke_timed_step(
+        self, Py_ssize_t action, double* reward, int32_t* terminated
+    ) except? -1 nogil
     cdef int32_t read_mask(self) except -1 nogil
     cdef KeySlot* find_masked_slot(self) except NULL nogil
     cdef int raise_error(
@@ -56,13 +59,15 @@ cdef inline bint invoke_step(
 ) except -1 nogil:
     """Advance `stream.key`, and return whether the episode terminated."""
     cdef int32_t terminated = False
-    cdef double[2] results = [0, 1]
-    cdef int64_t key = stream.source.step(
-        stream.key, action, stream.memory, &stream.bit_generator, results, &terminated
-    )
-    reward[0] = results[0]
-    stream.duration = results[1]
-    if unlikely(not is_valid_reward(results[0]) or not is_valid_duration(results[1])) or (
+    cdef int64_t key
+    reward[0] = 0
+    if unlikely(stream.source.has_durations):
+        key = stream.invoke_timed_step(action, reward, &terminated)
+    else:
+        key = stream.source.step(
+            stream.key, action, stream.memory, &stream.bit_generator, reward, &terminated
+        )
+    if unlikely(not is_valid_reward(reward[0])) or (
         unlikely(<uint64_t>key >= stream.source.key_count) and (not terminated or key == INT64_MIN)
     ):
         stream.raise_error("step", action, key, reward[0])

@@ -59,6 +59,20 @@ cdef class SimulatorStream(EnvStream):
             slot[0] = KeySlot(self.key, source.space.state_count, mask_hash)
         return slot.node - 1
 
+    cdef int64_t invoke_timed_step(
+        self, Py_ssize_t action, double* reward, int32_t* terminated
+    ) except? -1 nogil:
+        """Call a StepFunction that may write a duration, and return its result."""
+        cdef double[2] results = [0, 1]
+        cdef int64_t key = self.source.step(
+            self.key, action, self.memory, &self.bit_generator, results, terminated
+        )
+        reward[0] = results[0]
+        self.duration = results[1]
+        if not 0 <= self.duration <= get_max_reward():
+            self.raise_error("step", action, key, reward[0])
+        return key
+
     cdef int32_t read_mask(self) except -1 nogil:
         """Write the current state's mask to `legal`, and return a non-negative hash of it."""
         cdef Py_ssize_t action

@@ -2,10 +2,6 @@ cdef enum:  # like TERMINATED, a result of EnvStream.reset or .step in place of 
     NEW_STATE = -2  # call add_state to get the index
 
 
-cdef inline bint is_valid_duration(double duration) noexcept nogil:
-    return 0 <= duration <= get_max_reward()
-
-
 cdef class EnvStream:
     cdef GeneratorState generator
     cdef double duration  # of the last step

@@ -6,6 +6,7 @@ cdef class PairedEvaluator(ReturnEvaluator):
     """`other_samplers` share the table of `sampler`, or each has its own simulator source.
 
     `totals` count the episodes of one strategy, and the other quantities over all strategies.
+    With `sampler.returns_only`, the strategies must be stationary, and only the episodes are exact.
     """
 
     cdef tuple samplers

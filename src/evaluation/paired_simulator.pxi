@@ -16,7 +16,6 @@ cdef struct Cursor:  # the episode in progress
     Py_ssize_t age
     double discount
     double total
-    double undiscounted_total
 
 
 @cython.final
@@ -54,15 +53,19 @@ cdef class PairedSimulatorRollout(PairedRollout):
     cdef int sample_chunk(
         self, Py_ssize_t count, ReturnAccumulator accumulator, EpisodeTotals* totals
     ) except -1 nogil:
+        cdef PyObject* stream
         while self.episode < count:
-            sample_episode(self, <SimulatorStream>self.streams[self.strategy].stream)
+            stream = self.streams[self.strategy].stream
+            if self.sampler.returns_only:  # the constant argument specialises the loop
+                sample_episode(self, <SimulatorStream>stream, True)
+            else:
+                sample_episode(self, <SimulatorStream>stream, False)
             if self.suspended:
                 return 0
             self.returns[self.strategy, self.episode] = self.cursor.total
             accumulator.truncated_counts[self.strategy] += self.cursor.state != TERMINATED
             self.totals.steps += self.cursor.age
             self.totals.truncated += self.cursor.state != TERMINATED
-            self.totals.reward += self.cursor.undiscounted_total
             self.cursor.state = TERMINATED
             switch_strategy(self)
         accumulator.add(&self.returns[0, 0], CHUNK_EPISODES, count)
@@ -78,24 +81,30 @@ cdef class PairedSimulatorRollout(PairedRollout):
         return 0
 
 
-cdef inline int sample_episode(PairedSimulatorRollout self, SimulatorStream stream) except -1 nogil:
+cdef inline int sample_episode(
+    PairedSimulatorRollout self, SimulatorStream stream, bint returns_only
+) except -1 nogil:
     """Advance `self.cursor` to the end of the episode, or suspend at a new state."""
     cdef PyObject* sampler = self.streams[self.strategy].sampler
     cdef Cursor cursor = self.cursor
     cdef Py_ssize_t action
+    cdef uint32_t word
     cdef double reward
     if cursor.state == TERMINATED:
-        cursor = Cursor(reset_simulator(stream), 0, 1, 0, 0)
+        cursor = Cursor(reset_simulator(stream), 0, 1, 0)
     while cursor.state != TERMINATED and cursor.age < self.max_steps:
         if unlikely(cursor.state == NEW_STATE):
             self.suspended = True
             break
-        action = (<ActionSampler>sampler).select_action(
-            cursor.state, cursor.age, compute_word(self.action_key, cursor.age) >> 32
-        )
+        word = compute_word(self.action_key, cursor.age) >> 32
+        if returns_only:
+            action = sample_action(&(<ActionSampler>sampler).table, cursor.state, word)
+        else:
+            action = (<ActionSampler>sampler).select_action(cursor.state, cursor.age, word)
         cursor.state = step_simulator(stream, action, &reward)
         cursor.total += cursor.discount * reward
-        cursor.undiscounted_total += reward
+        if not returns_only:
+            self.totals.reward += reward
         cursor.discount *= self.gamma
         cursor.age += 1
         poll_interrupt(&self.poller, 1)

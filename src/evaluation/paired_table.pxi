@@ -26,6 +26,14 @@ cdef struct NodeRow:  # what one strategy does at one node
     uint8_t is_stochastic
     uint8_t differs  # between the strategies
 
+cdef struct StrategyTables:  # one strategy's view of CdfTables, which a loop keeps in registers
+    const NodeRow* rows
+    const CdfRow* outcome_rows
+    const CdfEntry* entries
+    const uint32_t* guide
+    const int32_t* observation_of
+    Py_ssize_t action_count
+
 cdef struct Lane:
     uint64_t key
     uint32_t node
@@ -164,27 +172,40 @@ cdef inline const CdfEntry* sample_entry(
     return entry
 
 
-cdef inline const CdfRow* select_outcomes(
-    CdfTables tables,
-    PyObject* sampler,
-    const NodeRow* rows,
-    uint32_t node,
-    Py_ssize_t age,
-    uint32_t word,
-) except NULL nogil:
-    """Select an action, and return its row of outcomes. `sampler` is NULL without a schedule."""
-    cdef Py_ssize_t action
-    if sampler:
-        action = (<ActionSampler>sampler).find_scheduled_action(
-            map_index(tables.mdp.table.observation_of, node - 1), age
-        )
-        if action >= 0:
-            return &tables.outcome_rows[(node - 1) * tables.mdp.table.action_count + action]
-    if rows[node].is_stochastic:
-        return &tables.outcome_rows[
-            sample_entry(tables.entries, tables.guide, rows[node].row, word).target
+cdef inline StrategyTables get_strategy_tables(CdfTables tables, Py_ssize_t strategy) noexcept nogil:
+    return StrategyTables(
+        tables.node_rows + strategy * (tables.mdp.state_count + 1),
+        tables.outcome_rows,
+        tables.entries,
+        tables.guide,
+        tables.mdp.table.observation_of,
+        tables.mdp.table.action_count,
+    )
+
+
+cdef inline Py_ssize_t find_node_action(
+    StrategyTables tables, PyObject* sampler, uint32_t node, Py_ssize_t age
+) except -2 nogil:
+    """Return the scheduled action, or -1. `sampler` is NULL unless it has a schedule."""
+    if sampler == NULL:
+        return -1
+    return (<ActionSampler>sampler).find_scheduled_action(
+        map_index(tables.observation_of, node - 1), age
+    )
+
+
+cdef inline const CdfEntry* sample_transition(
+    StrategyTables tables, uint32_t node, Py_ssize_t action, uint64_t word
+) noexcept nogil:
+    """Return an outcome of `action`, or if that is -1 of the stationary strategy."""
+    cdef CdfRow row = tables.rows[node].row
+    if action >= 0:
+        row = tables.outcome_rows[(node - 1) * tables.action_count + action]
+    elif tables.rows[node].is_stochastic:
+        row = tables.outcome_rows[
+            sample_entry(tables.entries, tables.guide, row, <uint32_t>word).target
         ]
-    return &rows[node].row
+    return sample_entry(tables.entries, tables.guide, row, word >> 32)
 
 
 @cython.final
@@ -212,7 +233,7 @@ cdef class PairedTableRollout(PairedRollout):
         fill_words(&self.generator, keys, count)
         for k in range(count):
             starts[k] = Lane(keys[k], sample_start(&distribution, keys[k] >> 32), k)
-        memset(diverged, not self.sampler.returns_only, count)  # else `totals` omit shared episodes
+        memset(diverged, not self.sampler.returns_only, count)
         memset(&self.returns[0, 0], 0, count * sizeof(double))
         truncated_count = sample_lanes(self, 0, starts, count, lanes, diverged, totals)
         accumulator.truncated_counts[0] += truncated_count
@@ -243,33 +264,47 @@ cdef inline Py_ssize_t sample_lanes(
     EpisodeTotals* totals,
 ) except -1 nogil:
     """Add to the strategy's returns. Return the number of truncated episodes, left in `lanes`."""
-    cdef const NodeRow* rows = self.tables.node_rows + strategy * (self.tables.mdp.state_count + 1)
-    cdef PyObject* sampler = self.tables.scheduled_samplers[strategy]
-    cdef const CdfEntry* entries = self.tables.entries
-    cdef const uint32_t* guide = self.tables.guide
+    # The constant argument makes the compiler specialise the loop.
+    if self.sampler.returns_only:
+        return advance_lanes(self, strategy, starts, count, lanes, diverged, totals, True)
+    return advance_lanes(self, strategy, starts, count, lanes, NULL, totals, False)
+
+
+cdef inline Py_ssize_t advance_lanes(
+    PairedTableRollout self,
+    Py_ssize_t strategy,
+    const Lane* starts,
+    Py_ssize_t count,
+    Lane* lanes,
+    uint8_t* diverged,
+    EpisodeTotals* totals,
+    bint returns_only,
+) except -1 nogil:
+    cdef StrategyTables tables = get_strategy_tables(self.tables, strategy)
+    cdef PyObject* sampler = NULL if returns_only else self.tables.scheduled_samplers[strategy]
     cdef double* returns = &self.returns[strategy, 0]
     cdef const CdfEntry* outcome
     cdef const Lane* source = starts
     cdef Lane* target
     cdef Lane lane
-    cdef const CdfRow* row
-    cdef uint64_t word
     cdef double discount = 1, total_reward = 0
-    cdef Py_ssize_t k, age = 0
+    cdef uint32_t node
+    cdef Py_ssize_t k, action, age = 0
     while count and age < self.max_steps:
         target = lanes
         for k in range(count):
             lane = source[k]
-            word = compute_word(lane.key, age)
-            if diverged:
-                diverged[lane.episode] |= rows[lane.node].differs
-            row = select_outcomes(self.tables, sampler, rows, lane.node, age, <uint32_t>word)
-            outcome = sample_entry(entries, guide, row[0], word >> 32)
+            node = lane.node
+            action = find_node_action(tables, sampler, node, age)
+            outcome = sample_transition(tables, node, action, compute_word(lane.key, age))
             returns[lane.episode] += discount * outcome.reward
-            total_reward += outcome.reward
+            if not returns_only:
+                total_reward += outcome.reward
             lane.node = outcome.target
             target[0] = lane
             target += lane.node != START
+            if diverged:
+                diverged[lane.episode] |= tables.rows[node].differs
         totals.steps += count
         poll_interrupt(&self.poller, count)
         source, count, discount, age = lanes, target - lanes, discount * self.gamma, age + 1

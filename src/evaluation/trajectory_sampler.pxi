@@ -68,23 +68,17 @@ cdef class TrajectorySampler:
 
 
 cdef int sample_table_steps(TrajectorySampler self, Py_ssize_t count) except -1 nogil:
+    cdef StrategyTables tables = get_strategy_tables(self.tables, 0)
+    cdef PyObject* sampler = self.tables.scheduled_samplers[0]
     cdef const CdfEntry* outcome
-    cdef const CdfRow* row
     cdef uint64_t word
-    cdef Py_ssize_t k, state = self.state
+    cdef Py_ssize_t k, action, state = self.state
     for k in range(count):
         word = compute_word(self.key, self.totals.steps + k)
         if state == TERMINATED:
             state = sample_start(&self.tables.mdp.starts[0], compute_word(word, 0) >> 32) - 1
-        row = select_outcomes(
-            self.tables,
-            self.tables.scheduled_samplers[0],
-            self.tables.node_rows,
-            state + 1,
-            self.age,
-            <uint32_t>word,
-        )
-        outcome = sample_entry(self.tables.entries, self.tables.guide, row[0], word >> 32)
+        action = find_node_action(tables, sampler, state + 1, self.age)
+        outcome = sample_transition(tables, state + 1, action, word)
         self.results[0][k] = outcome.reward
         self.results[1][k] = 1
         state = finish_step(self, <Py_ssize_t>outcome.target - 1)  # START becomes TERMINATED

@@ -116,7 +116,9 @@ def compile_entry_points(
     ) -> Any:
         arguments = (decode_state(key), action, create_generator(random))
         results = step(*(arguments + view_memory(memory))) + (1.0,)  # noqa: RUF005
-        next_state, reward[0], is_terminal, reward[1] = results[:4]
+        next_state, reward[0], is_terminal, duration = results[:4]
+        if has_durations:  # otherwise `reward` has one element
+            reward[1] = duration
         terminated[0] = is_terminal != 0
         return 0 if is_terminal else encode_state(next_state)
 
