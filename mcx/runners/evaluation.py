@@ -282,7 +282,9 @@ def _sample_returns(
     return estimator
 
 
-def _check_budget(objective: str, name: str, count: int | None, excluded: dict[str, object]) -> int:
+def _check_budget(
+    objective: str, name: str, count: int | None, excluded: Mapping[str, object]
+) -> int:
     """Return `count`, the argument `name` that `objective` needs. `excluded` must all be None."""
     for other_name, value in excluded.items():
         if value is not None:

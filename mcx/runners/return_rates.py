@@ -30,6 +30,7 @@ _DEGREES_OF_FREEDOM = 22  # 1.5 * (16 - 1), for overlapping windows (Meketon and
 # mixed than it is, so the margin grows without bound as the count falls to that of a random walk.
 _MIN_SAMPLE_COUNT = 28
 _RELIABLE_SAMPLE_COUNT = 100
+_ROUNDING_TOLERANCE = 1e-12  # of a batch's reward; a smaller residual would look like a drift
 _EXCURSION_WEIGHT = 1.5  # of a missed extreme batch, in effective samples
 
 _SHORT_RUN_DOUBT = (
@@ -58,6 +59,7 @@ class _Deviations(NamedTuple):
     value: float
     residuals: FloatArray  # they sum to 0
     step_range: Range  # bounds on the residual of one step
+    resolution: float  # the size of a residual that rounding may cause
 
 
 @dataclass
@@ -70,7 +72,7 @@ class RateEstimator:
 
     def compute_standard_error(self, index: int, baseline: int | None = None) -> StandardError:
         """Return the standard error of `estimate_mean`, with no widening."""
-        error, sample_count = _compute_batch_error(self._combine(index, baseline).residuals)
+        error, sample_count = _compute_batch_error(self._combine(index, baseline))
         is_resolved = sample_count >= _RELIABLE_SAMPLE_COUNT
         is_resolved &= self._is_representative(index, baseline)
         return StandardError(error, _DEGREES_OF_FREEDOM, is_resolved)
@@ -79,10 +81,11 @@ class RateEstimator:
         """Estimate the average reward of strategy `index`, less that of `baseline` if given."""
         if index == baseline:
             return self._create_estimate(index, 0.0, (0.0, 0.0))
-        value, residuals, step_range = self._combine(index, baseline)
+        deviations = self._combine(index, baseline)
+        value, residuals, step_range, _ = deviations
         signs = [1] if baseline is None else [1, -1]
         value_range = sum_ranges((sign, self.reward_range or _UNBOUNDED) for sign in signs)
-        error, sample_count = _compute_batch_error(residuals)
+        error, sample_count = _compute_batch_error(deviations)
         if math.isnan(value):
             return self._create_estimate(index, value, value_range, _ZERO_DURATION_DOUBT)
         if not self._is_representative(index, baseline):
@@ -124,9 +127,12 @@ class RateEstimator:
         time = float(durations.sum()) or math.nan
         value = float(rewards.sum()) / time
         lowest, highest = self.reward_range or (steps.minima.item(0), steps.maxima.item(0))
+        if self.reward_range is not None:
+            value = min(max(value, lowest), highest)  # rounding may put it outside
         shortfalls = value * steps.minima.item(1), value * steps.maxima.item(1)
         step_range = (lowest - max(shortfalls)) / time, (highest - min(shortfalls)) / time
-        return _Deviations(value, (rewards - value * durations) / time, step_range)
+        resolution = _ROUNDING_TOLERANCE * float(np.abs(rewards).max()) / time
+        return _Deviations(value, (rewards - value * durations) / time, step_range, resolution)
 
     def _combine(self, index: int, baseline: int | None) -> _Deviations:
         first = self._compute_deviations(index)
@@ -137,7 +143,8 @@ class RateEstimator:
         is_paired = len({self.trajectories[k].totals.steps for k in (index, baseline)}) == 1
         residuals = first.residuals - second.residuals if is_paired else np.zeros(1)
         step_range = sum_ranges([(1, first.step_range), (-1, second.step_range)])
-        return _Deviations(first.value - second.value, residuals, step_range)
+        resolution = first.resolution + second.resolution
+        return _Deviations(first.value - second.value, residuals, step_range, resolution)
 
     def _create_estimate(
         self, index: int, value: float, interval: Range, *doubts: str
@@ -164,14 +171,15 @@ def _find_transient_share(steps: ReturnSummary) -> float:
     return int(is_outside.argmin()) / len(residuals)
 
 
-def _compute_batch_error(residuals: FloatArray) -> tuple[float, float]:
+def _compute_batch_error(deviations: _Deviations) -> tuple[float, float]:
     """Return the standard error, by overlapping batch means, and the effective sample count."""
-    count, scale = len(residuals), float(np.abs(residuals).max())
+    count = len(deviations.residuals)
+    scale = float(np.abs(deviations.residuals).max())
     if count == 1 or not math.isfinite(scale):
         return math.inf, 1
-    if scale == 0:
+    if scale <= deviations.resolution:
         return 0.0, count
-    residuals = residuals / scale  # the squares of the residuals may overflow
+    residuals = deviations.residuals / scale  # the squares of the residuals may overflow
     sums = np.append(0, residuals.cumsum())
     variances = []
     for share in _WINDOW_SHARES:

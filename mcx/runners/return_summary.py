@@ -53,7 +53,7 @@ class ReturnSummary:
         count = accumulator.episode_count
         size, truncated, products, batches, shifts, sums, minima, maxima = accumulator.get_sums()
         batch_sizes = np.minimum(count - np.arange(0, count, size), size) if size else truncated[:0]
-        batch_sums = batches[:, : len(batch_sizes)] + shifts[:, None] * batch_sizes
+        batch_sums = batches[:, : len(batch_sizes)].copy()
         mean_shifts = sums / count
         comoments = products - sums[:, None] * mean_shifts
         means = shifts + mean_shifts

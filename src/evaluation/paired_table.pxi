@@ -172,7 +172,9 @@ cdef inline const CdfEntry* sample_entry(
     return entry
 
 
-cdef inline StrategyTables get_strategy_tables(CdfTables tables, Py_ssize_t strategy) noexcept nogil:
+cdef inline StrategyTables get_strategy_tables(
+    CdfTables tables, Py_ssize_t strategy
+) noexcept nogil:
     return StrategyTables(
         tables.node_rows + strategy * (tables.mdp.state_count + 1),
         tables.outcome_rows,

@@ -39,7 +39,7 @@ cdef class ReturnAccumulator:
     cdef PartialMoments* moments  # by strategy
     cdef Buffer moment_buffer
     cdef double[:, ::1] products  # of the shifted returns; only the lower triangle is written
-    cdef double[:, ::1] batch_sums  # [strategy, batch], of the shifted returns
+    cdef double[:, ::1] batch_sums  # [strategy, batch]
 
     def __cinit__(self, Py_ssize_t strategy_count, Py_ssize_t batch_size):
         if not 1 <= strategy_count <= MAX_STRATEGIES or not 0 <= batch_size < 2**50:
@@ -91,9 +91,9 @@ cdef class ReturnAccumulator:
                 request.moments.shift = request.returns[0]
                 for lane in range(LANES):
                     request.moments.minima[lane] = request.moments.maxima[lane] = request.returns[0]
-            add_row_variants[chosen_variant](&request)
             if self.batch_size:
                 add_batch_sums(self, strategy, request.returns, count)
+            add_row_variants[chosen_variant](&request)
             for other in range(strategy):
                 self.products[strategy, other] += compute_dot(
                     request.returns, returns + other * stride, count

@@ -233,3 +233,12 @@ def test_unending_episodes_name_the_average_objective(env):
         (gymnasium.Wrapper(TimeLimit(env, 5)), {}),
     ):
         assert "average" not in str(mcx.evaluate(limited, mcx.Uniform(), episodes=1, **options))
+
+
+@pytest.mark.parametrize("total_steps", [1_000, 33_333, 1_000_001])
+def test_rounding_is_not_taken_for_a_drift(total_steps):
+    result = evaluate_average(
+        make_chain([(1.0, 1, 1e6, False)], [(1.0, 1, 0.1, False)]), total_steps
+    )
+    assert result.reliable
+    assert result.low <= 0.1 <= result.value <= 0.1 + 1e-12

@@ -78,7 +78,7 @@ class SteppedTrajectory:
         runner, seeder, done = self.runner, self.seeder, self.accumulator.episode_count
         # The first batch is one step, which reveals wrong labels and the generators in use.
         size = step_count - done if done else 1
-        seed_step = seeder and seeder.begin_batch(runner, draw_entropy([self.key, done]))
+        seed_step = seeder.begin_batch(runner, draw_entropy([self.key, done])) if seeder else None
         self.accumulator.add_returns(runner.sample_steps(size, seed_step, self.key), 0)
         if seeder:
             seeder.end_batch()
@@ -144,7 +144,7 @@ class TrajectoryEvaluator:
             for index, trajectory in enumerate(self.trajectories)
         ]
         model = self.config.adapter.model
-        reward_range = model and (float(model.reward.min()), float(model.reward.max()))
+        reward_range = (float(model.reward.min()), float(model.reward.max())) if model else None
         return RateEstimator(summaries, confidence, reward_range)
 
     def _is_representative(self, index: int) -> bool:
