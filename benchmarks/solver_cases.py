@@ -15,7 +15,7 @@ from mcx.envs.adapter import EnvLike, resolve_env
 
 GAMMA = 0.99
 BASELINE_ERROR_BOUND = 1e-9
-GAIN_ERROR_BOUND = 1e-10  # as in solve
+GAIN_ERROR_BOUND = 1e-10  # relative, as in solve
 HORIZON = 100
 
 type Table = tuple[sparse.csr_array, np.ndarray, list[int]]  # transitions, rewards, terminal states
@@ -106,9 +106,11 @@ def compare_with_relative_values(build_table: Callable[[int], Table], size: int)
     transitions, rewards, _ = build_table(size)
     env = TabularEnv.from_arrays(transitions, rewards, 0)
 
+    max_span = GAIN_ERROR_BOUND * np.abs(rewards).mean()
+
     def iterate_relative_values() -> np.ndarray:
         values, span = np.zeros(len(rewards)), np.inf
-        while span > GAIN_ERROR_BOUND:
+        while span > max_span:
             action_values = rewards + (transitions @ values).reshape(rewards.shape)
             best = reduce(np.maximum, action_values.T)
             values, span = best - best[0], np.ptp(best - values)
@@ -116,7 +118,7 @@ def compare_with_relative_values(build_table: Callable[[int], Table], size: int)
 
     solve = partial(mcx.solve, env, objective="average")
     actual = list(map(solve().best_value, range(len(rewards))))
-    np.testing.assert_allclose(actual, iterate_relative_values(), atol=1e-6)
+    np.testing.assert_allclose(actual, iterate_relative_values(), rtol=1e-6, atol=1e-6)
     baseline = make_timed_call(1, iterate_relative_values)
     return BenchmarkCase(
         "solve", make_timed_call(1, solve), "SciPy relative value iteration", baseline

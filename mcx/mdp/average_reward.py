@@ -29,6 +29,7 @@ _GAIN_TOLERANCE = 1e-10  # relative
 _MIN_RELATIVE_DURATION = 1e-12
 _OCCUPANCY_GAMMA = 0.999
 _OCCUPANCY_TOLERANCE = 0.1
+_OCCUPANCY_RESTARTS = 2
 _MAX_RECURRENCE_RATIO = 100  # of a reference state's recurrence time to that of a uniform chain
 
 
@@ -71,10 +72,16 @@ def iterate_relative_values(mdp: SparseMDP) -> tuple[GainIterate, bool]:
 def iterate_policies(mdp: SparseMDP, pairs: Pairs) -> Iterator[GainIterate]:
     """Yield the iterates of multichain policy iteration from `pairs`. The last one is optimal."""
     previous_policies = set()
+    previous_gains = previous_values = np.full(len(pairs), np.nan)
     while (key := hash(pairs.tobytes())) not in previous_policies:
         previous_policies.add(key)
         gains, values, magnitudes = evaluate_gains(mdp.apply_policy(mdp.mark_pairs(pairs)))
         yield GainIterate(pairs, gains, values)
+        # Rounding errors could otherwise alternate between tied pairs for ever.
+        is_stable = np.abs(values - previous_values) <= _GAIN_TOLERANCE * magnitudes
+        if is_stable.all() and np.allclose(gains, previous_gains, _GAIN_TOLERANCE, 0):
+            return
+        previous_gains, previous_values = gains, values
         next_gains = mdp.rows.compute_expectations(gains) + mdp.termination * (mdp.start @ gains)
         next_gains[mdp.pair_reward == -np.inf] = -np.inf
         best_gains = next_gains[mdp.rows.find_best_pairs(next_gains)]
@@ -145,7 +152,7 @@ def evaluate_gains(process: SparseMDP) -> tuple[FloatArray, FloatArray, FloatArr
             values -= average_over_classes(sum_until_reference(values * durations))
     if not np.isfinite(values).all():
         raise OverflowError
-    return gains[:-1], values[:-1] - values[-1], (magnitudes + np.abs(values[-1]))[:-1]
+    return gains[:-1], values[:-1] - values[-1], magnitudes[:-1] + magnitudes[-1]
 
 
 def _find_frequent_states(
@@ -154,6 +161,7 @@ def _find_frequent_states(
     """Return the most visited state of each recurrent class, starting from `occupancy`."""
     states = np.flatnonzero(classes >= 0)
     transposed = _OCCUPANCY_GAMMA * matrix[states][:, states].T.tocsr()
-    visits = approximate_linear_system(transposed, occupancy[states], _OCCUPANCY_TOLERANCE).values
+    limits = _OCCUPANCY_TOLERANCE, _OCCUPANCY_RESTARTS
+    visits = approximate_linear_system(transposed, occupancy[states], *limits).values
     order = states[np.argsort(-np.abs(visits), kind="stable")]
     return order[np.unique(classes[order], return_index=True)[1]]

@@ -50,19 +50,19 @@ def solve_linear_system(
 
 
 def approximate_linear_system(
-    matrix: Matrix, reward: FloatArray, tolerance: float
+    matrix: Matrix, reward: FloatArray, tolerance: float, restart_count: int | None = None
 ) -> LinearSolution:
     """Solve to the relative residual `tolerance`, in time linear in the size of `matrix`.
 
-    The errors are inf if that time does not suffice.
+    The errors are inf if that time, or `restart_count`, does not suffice.
     """
     state_count, has_failed = len(reward), False
     if state_count <= _MAX_DENSE_STATES:
         values = np.linalg.solve(np.eye(state_count) - matrix.toarray(), reward)
     else:
         sweep_cost = matrix.nnz + 2 * _SUBSPACE_SIZE * state_count + _SWEEP_OVERHEAD_ENTRIES
-        restart_count = int(_KRYLOV_ENTRY_BUDGET / (_SUBSPACE_SIZE * sweep_cost))
-        restart_count = max(_MIN_RESTARTS, restart_count)
+        affordable_count = int(_KRYLOV_ENTRY_BUDGET / (_SUBSPACE_SIZE * sweep_cost))
+        restart_count = restart_count or max(_MIN_RESTARTS, affordable_count)
         method = partial(linalg.gcrotmk, rtol=tolerance, m=_SUBSPACE_SIZE, maxiter=restart_count)
         values, has_failed = _run_krylov(matrix, reward, method)
     error = np.inf if has_failed else tolerance * np.abs(values).max()

@@ -1,5 +1,7 @@
 """The values of a policy, given as the process that `SparseMDP.apply_policy` returns."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mcx.common.graph import find_recurrent_classes, has_cycle
@@ -17,6 +19,7 @@ lazy from mcx.mdp.linear_solver import (
 
 _MAX_DENSE_STATES = 500
 _MIN_DENSE_STEPS_PER_STATE = 10
+_MIN_MERGED_BACKUPS = 10**7  # fewer do not repay the import of SciPy
 
 
 class UnboundedReturnError(Exception):
@@ -43,9 +46,7 @@ def evaluate_policy(
             is_long = max_steps > _MIN_DENSE_STEPS_PER_STATE * state_count
             if is_long and state_count <= _MAX_DENSE_STATES:
                 return _evaluate_by_squaring(process, objective), np.zeros(state_count)
-            pairs, tolerance = process.state_offsets[:-1], float(np.finfo(float).eps)
-            values, _ = run_backward_induction(process, objective, tolerance=tolerance, pairs=pairs)
-            return values, np.zeros(state_count)
+            return _evaluate_by_induction(process, objective), np.zeros(state_count)
     matrix, termination = _apply_discount(process, gamma)
     if gamma == 1:
         recurrent = find_recurrent_classes(*process.list_edges(), termination > 0) >= 0
@@ -60,6 +61,16 @@ def evaluate_policy(
 def _apply_discount(process: SparseMDP, gamma: float) -> tuple[Matrix, FloatArray]:
     """Return the transition matrix and the termination probabilities, which include 1 - gamma."""
     return process.build_matrix(gamma), (1 - gamma) + gamma * process.termination
+
+
+def _evaluate_by_induction(process: SparseMDP, objective: FiniteHorizon) -> FloatArray:
+    if objective.max_steps * process.sweep_backup_count > _MIN_MERGED_BACKUPS:
+        matrix = process.build_matrix()
+        matrix.sum_duplicates()  # the actions of a stochastic policy share next states
+        merged = SparseMDP.from_matrix(matrix, process.pair_reward)
+        process = replace(merged, termination=process.termination)
+    pairs, tolerance = process.state_offsets[:-1], float(np.finfo(float).eps)
+    return run_backward_induction(process, objective, tolerance=tolerance, pairs=pairs)[0]
 
 
 def _evaluate_by_squaring(process: SparseMDP, objective: FiniteHorizon) -> FloatArray:

@@ -305,7 +305,8 @@ def _generate_candidates(
         try:
             yield solve_mdp(mdp, Discounted(objective.gamma), max_backups)
         except UnboundedReturnError, OverflowError:
-            yield _solve_by_sweeps(mdp, objective.gamma, max_backups)._replace(has_diverged=True)
+            sweep_count = MIN_INDUCTION_STEPS + _SWEEPS_PER_EFFECTIVE_STEP * step_count
+            yield _solve_by_sweeps(mdp, objective.gamma, sweep_count * mdp.sweep_backup_count)
     can_average = step_count == max_steps <= _MAX_HISTORY_VALUES / mdp.state_count
     long_horizons = [max_steps] * (max_steps > max(_EFFECTIVE_HORIZONS))
     max_backups = max(max_backups, MIN_INDUCTION_STEPS * mdp.sweep_backup_count)
