@@ -7,7 +7,7 @@ over the start distribution, so termination has the value 0, as it does for the 
 from collections.abc import Iterator
 from dataclasses import replace
 from math import isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,10 +117,12 @@ def evaluate_gains(process: SparseMDP) -> tuple[FloatArray, FloatArray, FloatArr
     OverflowError
         If a state takes so long to reach a reference state that its value overflows.
     """
-    blocks = [[process.build_matrix(), process.termination[:, None]], [process.start[None], None]]
+    endings, restarts = process.termination[:, None], process.start[None]
+    blocks: Any = [[process.build_matrix(), endings], [restarts, None]]
     matrix: Matrix = sparse.block_array(blocks, format="csr")  # the last state restarts the chain
     rewards, durations = np.append(process.pair_reward, 0), np.append(process.get_durations(), 0)
-    classes = find_recurrent_classes(*matrix.nonzero(), np.zeros(len(rewards), np.bool_))
+    sources, targets = matrix.nonzero()
+    classes = find_recurrent_classes(sources, targets, np.zeros(len(rewards), np.bool_))
 
     def sum_until_reference(amounts: FloatArray) -> FloatArray:
         is_reference = np.bincount(references, minlength=len(amounts)).astype(np.float64)

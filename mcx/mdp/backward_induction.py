@@ -95,7 +95,7 @@ def extrapolate_return(
 
     The increase per step is assumed to decay as the probability that the episode continues does.
     """
-    gamma, remaining_steps = objective.gamma, objective.max_steps - step_count
+    gamma, remaining_steps = objective.gamma, float(objective.max_steps - step_count)
     values, slope = compute_value_trend(mdp, FiniteHorizon(step_count, gamma), pairs)
     if slope and remaining_steps and (gamma < 1 or mdp.can_terminate):
         if pairs is None:
@@ -104,7 +104,7 @@ def extrapolate_return(
         span = step_count // 4
         earlier = compute_survival(mdp, FiniteHorizon(step_count - span, gamma), pairs)
         survival = compute_survival(mdp, FiniteHorizon(span, gamma), pairs, earlier)
-        ratio = (mdp.start @ survival) / (mdp.start @ earlier or 1)
+        ratio = float(mdp.start @ survival) / (float(mdp.start @ earlier) or 1)
         if ratio < 1 - _TREND_TOLERANCE:
             remaining_steps = span * ratio * (1 - ratio ** (remaining_steps / span)) / (1 - ratio)
     return float(mdp.start @ values), float(slope * remaining_steps)

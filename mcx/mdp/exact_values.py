@@ -52,7 +52,7 @@ def compute_optimal_policy(
         _raise_infinite_value_error(model, state, "risks an endless loop under every policy")
 
     values = (model.pair_reward + solution.continuations).reshape(model.state_count, -1)
-    actions = pairs - model.state_offsets[:-1]
+    actions: IndexArray = pairs - model.state_offsets[:-1]
     if has_hidden_states:
         values, actions = _solve_over_observations(model, values, pairs, objective.gamma)
     # A Policy holds finite values, so -inf becomes a value below all others.

@@ -53,7 +53,7 @@ def avoid_unknown_states(mdp: SparseMDP) -> SparseMDP:
     outcome_counts = np.bincount(sources[sources >= 0], minlength=mdp.state_count)
     outcome_counts += mdp.count_by_state(is_available & (mdp.termination > 0))
     is_dead_end = propagate_levels(mdp.next_state, sources, outcome_counts) >= 0
-    kept = mdp.rows.compute_expectations(1.0 * ~is_dead_end) + mdp.termination
+    kept = mdp.rows.compute_expectations((~is_dead_end).astype(np.float64)) + mdp.termination
     is_conditioned = (kept > 0) & ~is_dead_end[mdp.pair_state]
     is_dropped = np.append(is_dead_end, False)[mdp.next_state]
     is_dropped &= mdp.expand_to_outcomes(is_conditioned)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mcx._core.planning import EVALUATION_SWEEPS, PolicySweeper
-from mcx.common.graph import expand_offsets
 from mcx.common.types import FloatArray
 from mcx.mdp.action_schedule import check_schedule_size
 from mcx.mdp.average_reward import (
@@ -47,6 +46,7 @@ _SWEEPS_PER_LINEAR_SOLVE = 64
 _EFFECTIVE_HORIZONS = 100, 1000, 20, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
 _MAX_HORIZON_RATIO = 10  # of a candidate's effective horizon to the time limit
 _SWEEPS_PER_EFFECTIVE_STEP = 5
+_MAX_BUDGET_OVERRUN = 4  # of a backward induction that then needs no extrapolation
 _MAX_HISTORY_VALUES = 2**24
 _SCORE_TOLERANCE = 1e-9  # relative
 _SWEPT_VALUE_TOLERANCE = 1e-3  # relative; sweeps within a budget may not have converged
@@ -203,7 +203,8 @@ def _maximize_gain(mdp: SparseMDP, max_backups: float) -> Solution:
                 max_backups -= _SWEEPS_PER_LINEAR_SOLVE * mdp.sweep_backup_count
     values = _lower_unknown_values(iterate.pairs, iterate.values)
     continuations = compute_differential_continuations(mdp, iterate.gains, values)
-    return Solution(1.0, iterate.pairs, values, continuations, gain=mdp.start @ iterate.gains)
+    gain = float(mdp.start @ iterate.gains)
+    return Solution(1.0, iterate.pairs, values, continuations, gain=gain)
 
 
 def _compute_episode_rate(
@@ -237,9 +238,13 @@ def _truncate_gain(mdp: SparseMDP, max_steps: int, best: Solution, max_backups: 
 def _select_candidate(mdp: SparseMDP, objective: FiniteHorizon, max_backups: float) -> Solution:
     max_steps = objective.max_steps
     step_count = count_induction_steps(mdp, max_steps, max_backups / 2)
-    scored_steps = max(step_count, min(max_steps, MAX_INDUCTION_STEPS))  # a policy's are cheaper
+    scored_steps = max_steps if max_steps <= MAX_INDUCTION_STEPS else step_count
+    if scored_steps * mdp.sweep_backup_count <= _MAX_BUDGET_OVERRUN * max_backups:
+        step_count = scored_steps
     partial_optimum, remainder = extrapolate_return(mdp, objective, step_count)
     optimum = partial_optimum + remainder
+    # With no positive loop, an increase per step does not last until a distant limit.
+    stall_value = optimum if scored_steps == max_steps else min(optimum, partial_optimum)
     tolerance = _SCORE_TOLERANCE * abs(optimum)
     value_tolerance = _SCORE_TOLERANCE if max_backups == inf else _SWEPT_VALUE_TOLERANCE
     best, best_score, scores = None, -inf, {}
@@ -250,12 +255,11 @@ def _select_candidate(mdp: SparseMDP, objective: FiniteHorizon, max_backups: flo
         if best is None and candidate.gamma == objective.gamma and not candidate.has_diverged:
             # The limit is irrelevant if this policy ends in time, and no policy gains by stalling.
             value = mdp.start[mdp.start > 0] @ candidate.values[mdp.start > 0]
-            stalling_value = min(optimum, partial_optimum) - tolerance
-            if isclose(score, value, rel_tol=value_tolerance) and score >= stalling_value:
+            if isclose(score, value, rel_tol=value_tolerance) and score >= stall_value - tolerance:
                 return candidate
         if best is None or score > best_score + (-tolerance if best.has_diverged else tolerance):
             best, best_score = candidate, score
-        is_optimal = step_count == scored_steps and best_score >= optimum - tolerance
+        is_optimal = step_count == max_steps and best_score >= optimum - tolerance
         if is_optimal and not best.has_diverged:
             break
     assert best is not None
@@ -301,6 +305,7 @@ def _generate_candidates(
 ) -> Iterator[Solution]:
     """Yield policies that may be best within the time limit, the most often best first."""
     max_steps = objective.max_steps
+    max_backups = max(max_backups, MIN_INDUCTION_STEPS * mdp.sweep_backup_count)
     if mdp.can_terminate:
         try:
             yield solve_mdp(mdp, Discounted(objective.gamma), max_backups)
@@ -308,9 +313,12 @@ def _generate_candidates(
             sweep_count = MIN_INDUCTION_STEPS + _SWEEPS_PER_EFFECTIVE_STEP * step_count
             yield _solve_by_sweeps(mdp, objective.gamma, sweep_count * mdp.sweep_backup_count)
     can_average = step_count == max_steps <= _MAX_HISTORY_VALUES / mdp.state_count
-    long_horizons = [max_steps] * (max_steps > max(_EFFECTIVE_HORIZONS))
-    max_backups = max(max_backups, MIN_INDUCTION_STEPS * mdp.sweep_backup_count)
-    for index, horizon in enumerate([*_EFFECTIVE_HORIZONS, *long_horizons]):
+    horizons = list(_EFFECTIVE_HORIZONS)
+    if max_steps > MAX_INDUCTION_STEPS and step_count == MIN_INDUCTION_STEPS:
+        horizons = []  # so few steps could not tell a myopic candidate from a good one
+    if max_steps > max(_EFFECTIVE_HORIZONS):
+        horizons.append(max_steps)
+    for index, horizon in enumerate(horizons):
         if horizon <= _MAX_HORIZON_RATIO * max_steps:
             sweep_count = MIN_INDUCTION_STEPS + min(
                 max_steps, _MAX_SWEEPS, _SWEEPS_PER_EFFECTIVE_STEP * horizon
@@ -323,7 +331,7 @@ def _generate_candidates(
 
 def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
     """Average each pair's optimal values over time, weighted by its state's optimal occupancy."""
-    outcome_pair, outcome_bin = expand_offsets(mdp.offsets), mdp.next_state.astype(np.intp) + 1
+    outcome_counts = np.diff(mdp.offsets)
     totals, weights = np.zeros((2, len(mdp.pair_reward)))
     occupancy, min_weight = mdp.start, _MIN_OCCUPANCY
     for next_values in compute_value_history(mdp, objective)[1:]:
@@ -332,8 +340,11 @@ def _average_over_time(mdp: SparseMDP, objective: FiniteHorizon) -> Solution:
         totals += pair_occupancy * continuations
         weights += pair_occupancy
         pairs = mdp.rows.find_best_pairs(mdp.pair_reward + continuations)
-        flows = (pair_occupancy * mdp.mark_pairs(pairs))[outcome_pair] * mdp.probability
-        occupancy, min_weight = np.bincount(outcome_bin, flows, mdp.state_count + 1)[1:], 0
+        pairs = pairs[pairs != NO_PAIR]
+        outcomes = mdp.list_outcomes(pairs)
+        flows = pair_occupancy[pairs].repeat(outcome_counts[pairs]) * mdp.probability[outcomes]
+        occupancy = np.bincount(mdp.next_state[outcomes] + 1, flows, mdp.state_count + 1)[1:]
+        min_weight = 0
     continuations = totals / weights
     action_values = mdp.pair_reward + continuations
     pairs = mdp.rows.find_best_pairs(action_values)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from mcx.common.graph import compute_offsets
+from mcx.mdp import backward_induction
 from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon
 from mcx.mdp.solver import compute_start_value, solve_mdp
 from mcx.mdp.sparse_mdp import NO_PAIR, SparseMDP
@@ -185,7 +186,9 @@ def test_the_time_limit_applies_whatever_the_budget(max_steps, share, sign):
     """Pair 0 enters a loop of two states. Pair 1 ends with a share of that loop's return."""
     transitions = [[0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0], [0, 1, 0, 0]]
     mdp = build_mdp([2, 1, 1], transitions, sign * np.array([1, share * max_steps, 1, 1]))
-    assert solve_mdp(mdp, FiniteHorizon(max_steps), 1).pairs[0] == (sign * share > sign)
+    for max_backups in (1, BUDGET, np.inf):
+        solution = solve_mdp(mdp, FiniteHorizon(max_steps), max_backups)
+        assert solution.pairs[0] == (sign * share > sign)
 
 
 def test_a_return_is_not_extrapolated_beyond_the_end_of_its_episodes():
@@ -193,3 +196,26 @@ def test_a_return_is_not_extrapolated_beyond_the_end_of_its_episodes():
     objective = FiniteHorizon(10**6)
     assert compute_start_value(mdp, objective, np.array([0])) == pytest.approx(10_000, rel=1e-6)
     assert solve_mdp(mdp, objective, BUDGET).pairs[0] == 1
+
+
+def test_a_cost_beyond_the_time_limit_is_ignored_under_a_short_budget():
+    """Pair 1 enters a chain that pays 1 a step, and costs 1,000 at step 150."""
+    transitions = np.vstack([np.eye(151)[-1], np.eye(151)[1:]])
+    mdp = build_mdp([2] + [1] * 149, transitions, [75] + [1] * 149 + [-1000])
+    assert solve_mdp(mdp, FiniteHorizon(100), 30 * mdp.sweep_backup_count).pairs[0] == 1
+
+
+def test_a_distant_time_limit_costs_few_steps_of_induction(monkeypatch):
+    rng, step_counts = np.random.default_rng(0), []
+    transitions = np.c_[0.99 * rng.dirichlet(np.ones(50), 100), np.full(100, 0.01)]
+    mdp = build_mdp([2] * 50, transitions, rng.random(100))
+    run_induction = backward_induction.run_backward_induction
+
+    def count_steps(mdp, objective, *arguments, **options):
+        step_counts.append(objective.max_steps)
+        return run_induction(mdp, objective, *arguments, **options)
+
+    monkeypatch.setattr(backward_induction, "run_backward_induction", count_steps)
+    solution = solve_mdp(mdp, FiniteHorizon(100_000), 30 * mdp.sweep_backup_count)
+    assert (solution.pairs == solve_mdp(mdp, Discounted(1)).pairs).all()
+    assert 0 < sum(step_counts) < 500
