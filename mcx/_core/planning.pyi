@@ -9,7 +9,7 @@ from mcx._core.values import ValueTable
 from mcx.common.types import BoolArray, FloatArray
 from mcx.policies.policy import Policy
 
-type _Counts = tuple[NDArray[np.void], NDArray[np.uint8], list[int]]
+type _Counts = tuple[NDArray[np.void], NDArray[np.uint8], NDArray[np.void], list[int]]
 
 @final
 class SparseRows:
@@ -46,6 +46,7 @@ class ValueIterator:
 
 EVALUATION_SWEEPS: Final[int]
 TRANSITION_DTYPE: np.dtype[np.void]
+TIMING_DTYPE: np.dtype[np.void]
 
 class TransitionCounts: ...
 
@@ -60,13 +61,14 @@ def merge_counts(
     vocabulary: PairVocabulary,
     transitions: NDArray[np.void],
     flags: NDArray[np.uint8],
+    timings: NDArray[np.void],
     max_lengths: Sequence[int],
 ) -> None: ...
 def export_model(
     table: ValueTable,
 ) -> tuple[NDArray[np.int64], NDArray[np.int32], FloatArray, _Counts]: ...
 def write_values(
-    table: ValueTable, cell_indices: NDArray[np.int32], values: FloatArray, is_incumbent: BoolArray
+    table: ValueTable, cell_indices: NDArray[np.int32], values: FloatArray
 ) -> None: ...
 def get_count_totals(table: ValueTable) -> tuple[int, int]: ...
 
@@ -95,13 +97,30 @@ class PolicySweeper:
 class MarkovTest: ...
 
 class Agent:
+    reads_durations: bool
     @property
     def table(self) -> Policy: ...
 
 class Explorer(Agent):
+    reward_rate: float
+    may_focus: bool
+    stratifies: bool
     def __init__(
-        self, table: ValueTable, gamma: float, uses_coverage: bool, backups_per_step: float
+        self,
+        table: ValueTable,
+        gamma: float,
+        uses_coverage: bool,
+        backups_per_step: float,
+        adapts_gamma: bool = ...,
+        tests_markov: bool = ...,
     ) -> None: ...
+    @property
+    def contender_share(self) -> float: ...
+    @property
+    def truncation_range(self) -> tuple[int, int]: ...
+    def copy_state_values(self) -> FloatArray: ...
+    def test_markov_property(self) -> float: ...
+    def drop_counts(self) -> None: ...
     @property
     def has_hidden_state(self) -> bool: ...
     def add_legal_actions(

@@ -62,6 +62,13 @@ class EnvAdapter:
     def env(self) -> Env:
         return self.make()
 
+    @property
+    def is_markov(self) -> bool:
+        """Whether the environment is known to have no state besides its observation."""
+        if self.model is not None:
+            return len(self.model.observations) == self.model.state_count
+        return self.simulator is not None and not self.simulator.memory_bytes
+
     @cached_property
     def encode_observation(self) -> Encoder:
         """The function that validates an observation and returns its label."""

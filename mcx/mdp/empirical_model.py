@@ -1,40 +1,53 @@
 """The maximum-likelihood MDP of the transition counts in a value table."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import cached_property
+from math import log
 
 import numpy as np
 
+from mcx._core.episodes import PairVocabulary
 from mcx._core.planning import export_model
 from mcx._core.values import ValueTable
 from mcx.common.graph import compute_offsets
 from mcx.common.limits import DEFAULT_MAX_STEPS
-from mcx.common.types import FloatArray
-from mcx.mdp.objectives import FiniteHorizon, Objective
-from mcx.mdp.sparse_mdp import TERMINATED, SparseMDP
+from mcx.common.types import FloatArray, IndexArray
+from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
+from mcx.mdp.sparse_mdp import NO_PAIR, TERMINATED, Pairs, SparseMDP
 
-_LEGAL, _INCUMBENT = 1, 2  # the flags of a pair, as in docs/checkpoints.md
+UNKNOWN_INDEX = -1  # of a label that the table lacks
+
+# Termination at the greatest length is a time limit if it is this unlikely to be a coincidence,
+# and this many times as frequent as at the mean shorter length.
+_MAX_COINCIDENCE = 1e-4
+_MIN_TERMINATION_RATIO = 4
 
 
 class EmpiricalModel:
     """A copy of the counts. `mdp` has a state for each row of the table, and a pair for each cell.
 
-    An untried pair is unavailable, unless it is an incumbent or the best of a state with no counts.
-    It then terminates, with its value in the table as the reward.
+    An untried pair terminates, with its value in the table as the reward. Without a value it is
+    unavailable. If the clock terminates episodes, `mdp` omits those terminations, and
+    `terminal_horizon` is their length; otherwise that is 0.
     """
 
     def __init__(self, table: ValueTable) -> None:
+        self.table = table
         state_offsets, self.cells, self.table_values, counts = export_model(table)
-        transitions, flags, self._max_lengths = counts
+        transitions, flags, self.timings, self._max_lengths = counts
         start_count = np.count_nonzero(transitions["pair"] < 0)
         starts, self.outcomes = transitions[:start_count], transitions[start_count:]
+        self.episode_count = float(starts["count"].sum())
         self.outcome_pair = self.outcomes["pair"].astype(np.intp)
         self.counts = self.sum_by_pair(self.outcomes["count"])
-        self.is_tried = self.counts > 0
-        self.is_legal = (flags & _LEGAL) > 0
-        self.is_incumbent = ((flags & _INCUMBENT) > 0) & (self.table_values > -np.inf)
+        self.is_legal = flags > 0
+        self.is_tried = (self.counts > 0) & self.is_legal
+        self._untried_rewards = np.where(self.counts > 0, -np.inf, self.table_values)
 
         start = np.bincount(starts["next_state"], starts["count"], len(state_offsets) - 1)
-        mdp = SparseMDP(
+        extra_durations = self.timings["extra_duration"] / np.maximum(self.counts, 1)
+        self.mdp = SparseMDP(
             state_offsets,
             compute_offsets(self.outcome_pair, len(self.cells)),
             self.outcomes["next_state"].copy(),
@@ -42,31 +55,62 @@ class EmpiricalModel:
             self.table_values,
             np.ones(len(self.cells)),
             start / max(start.sum(), 1),
+            duration=np.maximum(1 + extra_durations, 0) if extra_durations.any() else None,
         )
-        self.greedy_pairs = mdp.rows.find_best_pairs(self.table_values)
-        is_uncounted = (mdp.count_by_state(self.is_tried) == 0)[mdp.pair_state]
-        keeps_value = self.is_incumbent | (is_uncounted & mdp.mark_pairs(self.greedy_pairs))
-        self._untried_rewards = np.where(keeps_value, self.table_values, -np.inf)
-        self.mdp = self.reweight_outcomes(mdp, mdp.probability)
+        self.greedy_pairs = self.mdp.rows.find_best_pairs(self.table_values)
+        self.terminal_horizon = 0
+        self._kept_shares: FloatArray | None = None  # by outcome
+        self._omit_clock_terminations()
+        self.mdp = self.reweight_outcomes(self.mdp.probability)
 
-    def reweight_outcomes(self, mdp: SparseMDP, probability: FloatArray) -> SparseMDP:
-        """Return `mdp` with `probability`, and the rewards and termination that follow from it."""
+    def _omit_clock_terminations(self) -> None:
+        mdp, length = self.mdp, self._max_lengths[0]
+        final_counts = self.timings["final_count"] * (self.timings["final_length"] == length)
+        final_count = final_counts.sum()
+        mean_count = (self.episode_count - final_count) / max(length - 1, 1)
+        if length < self._max_lengths[1] or final_count <= _MIN_TERMINATION_RATIO * mean_count:
+            return
+        is_terminal = mdp.next_state == TERMINATED
+        pairs = self.outcome_pair[is_terminal]
+        log_probabilities = np.log(mdp.probability[is_terminal])
+        # Some episode has to be the longest, so one termination is no evidence.
+        lowest = log_probabilities[final_counts[pairs] > 0].min(initial=0)
+        if final_counts[pairs] @ log_probabilities - lowest > log(_MAX_COINCIDENCE):
+            return
+        self.terminal_horizon = length
+        self._kept_shares = np.ones(len(is_terminal))
+        self._kept_shares[is_terminal] -= final_counts[pairs] / self.outcomes["count"][is_terminal]
+        is_unseen = (final_counts >= self.counts)[self.outcome_pair]  # it has no other outcome
+        self._kept_shares[is_unseen] = 1
+        next_state = np.where(is_unseen, mdp.pair_state[self.outcome_pair], mdp.next_state)
+        self.mdp = replace(mdp, next_state=next_state.astype(np.int32))
+
+    def reweight_outcomes(self, probability: FloatArray) -> SparseMDP:
+        """Return the MDP in which the counted outcomes have `probability`."""
         reward = self.sum_by_pair(probability * self.outcomes["reward"])
-        termination = self.sum_by_pair(probability * (mdp.next_state == TERMINATED))
+        if self._kept_shares is not None:
+            probability = probability * self._kept_shares
+            probability /= self.sum_by_pair(probability)[self.outcome_pair]
+        termination = self.sum_by_pair(probability * (self.mdp.next_state == TERMINATED))
         return replace(
-            mdp,
+            self.mdp,
             probability=probability,
             pair_reward=np.where(self.is_tried, reward, self._untried_rewards),
             termination=np.where(self.is_tried, termination, self._untried_rewards > -np.inf),
         )
 
     def infer_horizon(self, objective: Objective) -> Objective:
-        """Replace a `max_steps` of 0 by the longest episode's length, if that was truncated."""
-        if not isinstance(objective, FiniteHorizon) or objective.max_steps:
+        """Return `objective` within the time limit that the lengths of the episodes show."""
+        if isinstance(objective, FiniteHorizon):
+            terminated, truncated = self._max_lengths
+            limit = self.terminal_horizon or truncated * (truncated >= terminated)
+            limits = filter(None, [limit, objective.max_steps])
+            return replace(objective, max_steps=min(limits, default=DEFAULT_MAX_STEPS))
+        if not self.terminal_horizon:
             return objective
-        terminated, truncated = self._max_lengths
-        is_limit = truncated >= max(terminated, 1)
-        return replace(objective, max_steps=truncated if is_limit else DEFAULT_MAX_STEPS)
+        if isinstance(objective, Discounted):
+            return FiniteHorizon(self.terminal_horizon, objective.gamma)
+        return replace(objective, max_steps=self.terminal_horizon)
 
     def compute_variances(self, values: FloatArray | None = None) -> FloatArray:
         """Return the variance of reward + values[next_state], or of the reward given next_state."""
@@ -74,11 +118,38 @@ class EmpiricalModel:
         if values is not None:
             targets = self.outcomes["reward"] + np.append(values, 0)[self.mdp.next_state]
             targets -= self.sum_by_pair(self.mdp.probability * targets)[self.outcome_pair]
+            weights = self.mdp.probability * self.counts[self.outcome_pair]
             with np.errstate(over="ignore"):
-                squares = squares + self.outcomes["count"] * targets**2
+                squares = squares + weights * targets**2
         return self.sum_by_pair(squares) / np.maximum(self.counts, 1)
 
     def sum_by_pair(self, outcome_values: FloatArray) -> FloatArray:
         """Sum `outcome_values` over the outcomes of each pair."""
         sums = np.bincount(self.outcome_pair, outcome_values, len(self.cells))
         return np.asarray(sums, np.float64)
+
+    @cached_property
+    def vocabulary(self) -> PairVocabulary:
+        """The labels of the table, whose pairs are indexed by cell."""
+        return self.table._export()[0]
+
+    def find_states(self, labels: Iterable[Hashable]) -> IndexArray:
+        """Return the index of each state, or UNKNOWN_INDEX."""
+        return _find_labels(self.vocabulary.states, labels)
+
+    def find_actions(self, labels: Iterable[Hashable]) -> IndexArray:
+        """Return the index of each action, or UNKNOWN_INDEX."""
+        return _find_labels(self.vocabulary.actions, labels)
+
+    def find_pairs(self, states: IndexArray, actions: IndexArray) -> Pairs:
+        """Return the pair of each state index and action index, or NO_PAIR."""
+        width = np.int64(len(self.vocabulary.actions))
+        keys = self.mdp.pair_state * width + self.vocabulary.pair_action[self.cells]
+        queries = np.where((states < 0) | (actions < 0), -1, states * width + actions)
+        pairs = keys.searchsorted(queries).clip(max=len(keys) - 1)
+        return np.where(keys[pairs] == queries, pairs, NO_PAIR)
+
+
+def _find_labels(known: Iterable[Hashable], labels: Iterable[Hashable]) -> IndexArray:
+    indices = {label: index for index, label in enumerate(known)}
+    return np.array([indices.get(label, UNKNOWN_INDEX) for label in labels], np.int64)

@@ -1,6 +1,7 @@
 """The table of action values."""
 
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from itertools import islice
@@ -19,7 +20,7 @@ from mcx.common.optional_packages import require_package
 from mcx.common.types import BoolArray, FloatArray
 from mcx.common.validation import check_count, find_first
 from mcx.mdp.action_schedule import ActionSchedule
-from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, update_values
+from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, MaskCounts, Plan, update_values
 from mcx.mdp.objectives import Objective
 from mcx.policies.snapshot import Counts, Snapshot
 lazy from mcx.policies.checkpoint.serialization import read_checkpoint, write_checkpoint
@@ -75,6 +76,7 @@ class Policy(ValueTable):
     _check_step = staticmethod(partial(check_count, "t", minimum=0))
     _schedule: ActionSchedule | None
     _objective: Objective | None = None  # for which the values were last planned from the counts
+    _mask_counts: MaskCounts = frozendict()  # of logged steps at which some action was illegal
 
     def __init__(self, actions: int | Iterable[Hashable] | None = None) -> None:
         if actions is not None:
@@ -145,8 +147,9 @@ class Policy(ValueTable):
     def merge(self, other: Policy) -> Self:
         """Add the evidence of `other` to this policy, as if it had seen those episodes too.
 
-        The result is exact for averages, importance sampling and transition counts, whose values
-        are planned again. Values that were learnt with a step size are averaged by their visits.
+        The result is exact for averages, importance sampling and transition counts. If the values
+        of both policies were planned from their counts for one objective, they are planned again.
+        Other values, such as those learnt with a step size, are averaged by their visits.
 
         Parameters
         ----------
@@ -162,17 +165,23 @@ class Policy(ValueTable):
         ------
         TypeError, ValueError
             If `other` is not a `Policy`, or has an action that this one has not declared; or if
-            one of two policies is time-dependent, and they do not both have transition counts.
+            one of two policies is time-dependent, and the values are not planned again.
         """
         if not isinstance(other, Policy):
             raise TypeError(f"other must be a Policy, got {type(other).__name__}")
-        snapshot, had_values = other._take_snapshot(), len(self) > 0
-        objective = self._objective or other._objective
-        if had_values and len(other) and not (self._objective and snapshot.counts):
+        snapshot = other._take_snapshot()
+        if not len(self):
+            return self._add_snapshot(snapshot)
+        objective = self._objective
+        is_planned = objective is not None and all(
+            each.is_planned_for(objective) for each in (self._take_snapshot(), snapshot)
+        )
+        if len(other) and not is_planned:
             for policy in (self, other):
-                policy._require_stationary("merge, without transition counts in both policies,")
-        self._add_snapshot(snapshot._replace(schedule=self._schedule) if had_values else snapshot)
-        if had_values and objective and snapshot.counts:
+                policy._require_stationary("merge, unless both were planned for one objective,")
+        self._add_snapshot(snapshot._replace(schedule=self._schedule))
+        self._objective = None if len(other) else objective
+        if objective is not None and is_planned:
             self._update_values(objective)
         return self
 
@@ -230,17 +239,21 @@ class Policy(ValueTable):
 
     def _take_snapshot(self) -> Snapshot:
         statistics, arrays = export_table(self)
-        counts = None if arrays is None else Counts(*arrays, self._objective)
+        counts = None if arrays is None else Counts(*arrays, self._objective, self._mask_counts)
         return Snapshot(self.declared_actions, *statistics, counts, self._schedule)
 
     def _add_snapshot(self, snapshot: Snapshot) -> Self:
-        # The counts go first, or their own values would be taken for an incumbent policy.
         if (counts := snapshot.counts) is not None:
-            merge_counts(self, snapshot.vocabulary, *counts[:3])
+            self._add_counts(snapshot.vocabulary, counts)
             self._objective = counts.objective
         self._merge_stats(snapshot.vocabulary, snapshot.cells, snapshot.state_cells)
         self._schedule = snapshot.schedule
         return self
+
+    def _add_counts(self, vocabulary: PairVocabulary, counts: Counts) -> None:
+        transitions = counts.transitions[counts.transitions["count"] != 0]
+        merge_counts(self, vocabulary, transitions, *counts[1:4])
+        self._mask_counts = Counter(self._mask_counts) + Counter(counts.mask_counts)
 
     def _assign_pairs(
         self, vocabulary: PairVocabulary, values: FloatArray, known: BoolArray | bool = True
@@ -250,12 +263,16 @@ class Policy(ValueTable):
         self._merge_stats(vocabulary, cells, cells[:0])
 
     def _update_values(
-        self, objective: Objective, max_backups: float = DEFAULT_MAX_BACKUPS
-    ) -> float:
-        """Plan the values from the transition counts, and return their discount."""
-        gamma = update_values(self, objective, max_backups)
+        self,
+        objective: Objective,
+        max_backups: float = DEFAULT_MAX_BACKUPS,
+        state_values: FloatArray | None = None,
+    ) -> Plan:
+        """Plan the values from the transition counts."""
+        plan = update_values(self, objective, max_backups, self._mask_counts, state_values)
         self._objective = objective
-        return gamma
+        self._schedule = plan.schedule
+        return plan
 
     def _replace_values(self, other: Policy) -> None:
         """Take the values of `other`, and keep the transition counts."""
@@ -279,7 +296,7 @@ class Policy(ValueTable):
         snapshot, attributes = state
         Policy.__init__(self, snapshot.actions)
         self._add_snapshot(snapshot)
-        vars(self).update(attributes)
+        vars(self).update(attributes | vars(self))  # a shallow copy must not share the counts
 
     def __len__(self) -> int:
         """Return the number of learnt pairs."""

@@ -34,6 +34,9 @@ class Budget(NamedTuple):
     def is_spent(self, totals: Totals | Run) -> bool:
         return totals.episodes >= self.episodes or totals.steps >= self.steps
 
+    def subtract(self, used: Budget | Run) -> Budget:
+        return Budget(self.episodes - used.episodes, self.steps - used.steps)
+
     def get_schedule_index(self, size: int, episodes: int, steps: int) -> int:
         return get_schedule_index(size, episodes, self.episodes, steps, self.steps)
 

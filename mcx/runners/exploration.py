@@ -5,6 +5,7 @@ from dataclasses import replace
 from mcx._core.planning import Agent, Explorer
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.learners.base import Learner
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import (
     EpsilonGreedy,
@@ -21,13 +22,15 @@ from mcx.runners.training_config import Epsilon, TrainingConfig, sample_schedule
 NATIVE_BACKUPS_PER_STEP = 3
 STEPPED_BACKUPS_PER_STEP = 64
 
+AVERAGE_REWARD_GAMMA = 0.99  # of exploration alone; the plan has no discount
+
 
 def configure_exploration(
     config: TrainingConfig,
     behaviour: StrategyLike | None,
     epsilon: Epsilon | None,
     budget: Budget,
-    gamma: float | None,
+    objective: Objective,
 ) -> TrainingConfig:
     """Return `config` with the behaviour, epsilons, agent and explorer for these arguments."""
     learner, policy = config.learner, config.policy
@@ -50,17 +53,33 @@ def configure_exploration(
     if is_planned or config.validates_counts:
         # Coverage with a frozen policy needs a time limit to end.
         uses_coverage = is_directed and not (uses_workers and config.max_steps >= DEFAULT_MAX_STEPS)
-        explorer = Explorer(
-            policy if learner.counts_transitions else Policy(),
-            1 - 1 / (2 * config.max_steps + 2) if gamma is None else gamma,
-            uses_coverage,
-            STEPPED_BACKUPS_PER_STEP if config.source is None else NATIVE_BACKUPS_PER_STEP,
-        )
+        explorer = _create_explorer(config, objective, uses_coverage)
     if strategy is None and is_planned:
         agent = explorer
     elif strategy is None and not uses_workers and config.improve_every in (None, 1):
         agent = learner.create_agent(policy) if learner.supports_native_engine else None
     return replace(config, behaviour=strategy, epsilons=epsilons, agent=agent, explorer=explorer)
+
+
+def _create_explorer(config: TrainingConfig, objective: Objective, uses_coverage: bool) -> Explorer:
+    counts_transitions, is_markov = config.learner.counts_transitions, config.adapter.is_markov
+    gamma = objective.gamma
+    if not isinstance(objective, Discounted):
+        gamma = min(gamma, 1 - 1 / (2 * config.max_steps + 2))
+    is_average = isinstance(objective, AverageReward)
+    explorer = Explorer(
+        config.policy if counts_transitions else Policy(),
+        min(gamma, AVERAGE_REWARD_GAMMA) if is_average else gamma,
+        uses_coverage,
+        STEPPED_BACKUPS_PER_STEP if config.source is None else NATIVE_BACKUPS_PER_STEP,
+        adapts_gamma=isinstance(objective, FiniteHorizon) and objective.gamma == 1,
+        tests_markov=counts_transitions and not is_markov,
+    )
+    if is_average:  # such a chain often has no bound on its states, and little between its actions
+        explorer.may_focus = True
+        explorer.stratifies = is_markov
+        explorer.reads_durations = config.source is None or config.source.has_durations
+    return explorer
 
 
 def _resolve_behaviour(

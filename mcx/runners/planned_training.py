@@ -1,33 +1,46 @@
-"""The phases of a run that plans on transition counts: exploration, a fallback, and evaluation."""
+"""The phases of a run that plans on transition counts.
+
+It learns in stages. Between them it compares candidate policies and checks the model, if there is
+a reason to. Once the model is refuted, the stages use Monte Carlo control. Evaluation comes last.
+"""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
-from math import inf
-from typing import Any
+from math import inf, isqrt
 
+from mcx._core.planning import get_count_totals
 from mcx._core.rng import make_seed_sequence
+from mcx.learners.certainty_equivalence import CertaintyEquivalence
 from mcx.learners.on_policy import MonteCarlo
 from mcx.learners.schedules import Forgetting, Linear
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
-from mcx.mdp.objectives import Discounted, FiniteHorizon, Objective
-from mcx.mdp.regret_bound import meets_tolerance
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon
+from mcx.mdp.regret_bound import SETTLED_SHARE
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import as_strategy
-from mcx.runners.backends.evaluators import open_evaluator
+from mcx.runners.backends.evaluators import Estimator, open_evaluator
 from mcx.runners.backends.held_out_evaluation import EvaluationBackend
 from mcx.runners.budget import UNLIMITED, Budget
-from mcx.runners.return_intervals import ReturnEstimator
+from mcx.runners.certificate import CONFIDENCE, Certificate
+from mcx.runners.policy_selection import Candidate, PolicySelector
 from mcx.runners.run import Run
+from mcx.runners.stages import MAX_MEASUREMENT_DIVISOR, MEASUREMENT_DIVISOR, StageBudget
 from mcx.runners.training_config import TrainingConfig, sample_schedule
 from mcx.runners.training_driver import Phase, Phases, iterate_learning_phase
 
-# The planning before a callback, and after the last step.
+# The planning before a callback, and after a stage.
 MIN_CHECKPOINT_BACKUPS = 2**22
 CHECKPOINT_BACKUPS_PER_STEP = 64
 FINAL_BACKUPS_PER_STEP = 8
 
-FIRST_TOLERANCE_STEPS = 1000
-TOLERANCE_GROWTH = 1.5  # of the steps, between two checks of the regret bound
+FIRST_STAGE_STEPS = 1000
+FIRST_CHECK_STEPS = 2**16  # if a check of the model is the only reason for stages
+STAGE_GROWTH = 4  # of the steps
+TOLERANCE_GROWTH = 1.5
+MIN_CAUTIOUS_EPISODES = 8000  # of a run whose measurement can judge a cautious plan
+UNATTAINABLE_SHARE = 0.9  # of the tolerance, if more samples cannot remove it
+MIN_LEARNING_EPISODE_STEPS = 100  # of a chain that never restarts by itself
 
 # The budget of the fallback, in a run whose only budget is a tolerance.
 MIN_FALLBACK_STEPS = 2**20
@@ -36,140 +49,214 @@ FALLBACK_GROWTH = 20  # of the steps
 FALLBACK_GAMMA = 0.99
 FALLBACK_EPSILON = Linear(0.5, 0)
 SHORTEST_PATH_GAMMA = 0.9  # a reward that decays with time favours short paths
-SELECTION_DIVISOR = 25  # of the learning budget, for comparing the fallback's candidates
-EVALUATION_CONFIDENCE = 0.95
 
 
 class PlannedTraining:
     """One run of a learner that counts transitions. `config` has its explorer."""
 
     def __init__(
-        self, run: Run, config: TrainingConfig, budget: Budget, objective: Objective
+        self,
+        run: Run,
+        config: TrainingConfig,
+        budget: Budget,
+        certificate: Certificate,
+        tolerance: float | None,
     ) -> None:
+        assert config.explorer is not None
+        self.explorer = config.explorer
+        if certificate.objective == AverageReward():
+            # Restarts keep the budget exact, and bring exploration back to the start.
+            max_steps = max(MIN_LEARNING_EPISODE_STEPS, isqrt(budget.steps))
+            config = replace(config, max_steps=min(max_steps, config.max_steps))
         self.run = run
         self.config = config
-        self.budget = budget
-        self.objective = run._objective = objective
+        self.budget = StageBudget(run, budget, not isinstance(certificate.objective, AverageReward))
+        self.certificate = run._certificate = certificate
+        self.selector = PolicySelector(run, certificate)
         self.seeds = make_seed_sequence(config.seed)
-        self.solved_steps = 0
-        self.is_policy_final = False
+        self.tolerance = run._tolerance = tolerance
+        self.growth = STAGE_GROWTH if tolerance is None else TOLERANCE_GROWTH
+        self.planned_steps = 0
+        self.is_plan_final = False
+        run.has_met_tolerance = None if tolerance is None else False
 
-    def iterate_phases(self, tolerance: float | None) -> Phases:
+    def iterate_phases(self) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
         run = self.run
-        run.has_met_tolerance = None if tolerance is None else False
         try:
-            yield from self._explore(tolerance)
-            if run.has_hidden_state and self.config.behaviour is None:
+            yield from self._explore()
+            if self.needs_fallback:
                 yield from self._fall_back_on_monte_carlo()
         finally:  # a run that is cut off keeps what it has learnt
-            if not self.is_policy_final:
-                self._update_final_values()
-        # The evaluation is at most a tenth of a run that has stopped short of its budget.
-        episodes = run.episodes + _count_evaluation_episodes(run.episodes)
-        if tolerance is None or self._get_learning_end().is_spent(run):
-            episodes = UNLIMITED
-        end = Budget(min(self.budget.episodes, episodes), self.budget.steps)
-        run._estimator = yield from self._evaluate(run.policy, end, min_episodes=2)
+            self._update_final_values()
+        if self.selector.has_unbounded_values and not self.certificate.refutation:
+            raise CertaintyEquivalence().make_loop_error()
+        if not run.has_met_tolerance:
+            end = self.budget.get_measurement_end()
+            yield from self._evaluate(self.budget.total if self.has_finished_learning else end)
+            if self.tolerance is not None:
+                run.has_met_tolerance = run.compute_regret_bound() <= self.tolerance
+        if run.has_met_tolerance:
+            run.stop_reason = "tolerance"
+        run._estimator = self.certificate.measurement
 
-    def _explore(self, tolerance: float | None) -> Phases:
-        """Sample until the learning budget or the tolerance is met, or state is hidden."""
-        run, explorer, epsilons = self.run, self.config.explorer, self.config.epsilons
-        assert explorer is not None
-        check_steps = UNLIMITED if tolerance is None else FIRST_TOLERANCE_STEPS
-        while not (end := self._get_learning_end()).is_spent(run):
-            end = Budget(end.episodes, min(end.steps, check_steps))
-            first = self.budget.get_schedule_index(len(epsilons), run.episodes, run.steps)
-            last = self.budget.get_schedule_index(len(epsilons), *end)
-            config = self._derive_config(epsilons=epsilons[first : last + 1])
-            yield from iterate_learning_phase(config, run, end, self._update_at_checkpoint)
-            run.has_hidden_state = explorer.has_hidden_state
-            if run.has_hidden_state and (self.config.behaviour is None or tolerance):
+    @property
+    def needs_fallback(self) -> bool:
+        return bool(self.certificate.refutation) and self.config.behaviour is None
+
+    @property
+    def learning_end(self) -> Budget:
+        return self.budget.get_learning_end(self.budget.total.steps < self.selector.release_steps)
+
+    @property
+    def has_finished_learning(self) -> bool:
+        return self.learning_end.is_spent(self.run)
+
+    def _explore(self) -> Phases:
+        """Learn until the learning budget is spent, the run can stop, or the model is refuted."""
+        run, certificate = self.run, self.certificate
+        stage_steps = UNLIMITED if certificate.is_markov else FIRST_CHECK_STEPS
+        is_continued = self.selector.given is not None or certificate.earlier_counts is not None
+        if is_continued or self.tolerance is not None or self.explorer.reads_durations:
+            stage_steps = max(FIRST_STAGE_STEPS, get_count_totals(run.policy)[1])
+        while not (self.has_finished_learning or self.needs_fallback):
+            yield from self._learn(self.config, Budget(0, 0), self.budget.total, stage_steps)
+            if certificate.drop_stale_counts(run.policy, self.explorer):
+                self.selector.distrust_plans()
+            certificate.inspect_steps(self.explorer, self.config.max_steps)
+            is_last = self.has_finished_learning
+            # A stage ends short if the evaluation turns out to need a smaller reserve.
+            if self.needs_fallback or (run.steps < stage_steps and not is_last):
+                continue
+            self._update_final_values()
+            yield from self._select(self._list_candidates(is_last))
+            if is_last:
                 return
-            if tolerance is not None:
-                self._update_values(DEFAULT_MAX_BACKUPS)
-                run.has_met_tolerance = meets_tolerance(run.policy, self.objective, tolerance)
-                if run.has_met_tolerance:
-                    return
-                check_steps = int(TOLERANCE_GROWTH * run.steps)
+            yield from self._check_model()
+            if run.stop_reason or run.has_met_tolerance:
+                return
+            stage_steps = int(self.growth * run.steps)
 
-    def _get_learning_end(self) -> Budget:
-        """Reserve a twentieth of the budget, or up to a tenth if that would be too few episodes."""
-        budget, episodes, steps = self.budget, self.run.episodes, self.run.steps
-        reserve = budget.steps // 10  # until the length of an episode is known
-        if episodes and 2 * steps / episodes > reserve:
-            reserve = 0
-        elif episodes and 3 * steps / episodes <= reserve // 2:
-            reserve //= 2
-        reserved_episodes = _count_evaluation_episodes(budget.episodes)
-        return Budget(budget.episodes - reserved_episodes, budget.steps - reserve)
+    def _list_candidates(self, is_last: bool) -> list[Candidate]:
+        """Return the alternatives to the run's current policy."""
+        selector, backups = self.selector, self._get_final_backups()
+        candidates = [selector.plan_copy(backups)] if selector.is_protected else []
+        if is_last and self.explorer.contender_share and self.run.episodes >= MIN_CAUTIOUS_EPISODES:
+            values = self.explorer.copy_state_values()
+            candidates.append(selector.plan_copy(backups, state_values=values))
+        return candidates + selector.list_replaced() if is_last else candidates
+
+    def _check_model(self) -> Phases:
+        """Measure the policy if the counts give a finite bound, within any tolerance."""
+        run, certificate, tolerance = self.run, self.certificate, self.tolerance
+        if tolerance is None and (certificate.is_markov or run.steps < FIRST_CHECK_STEPS):
+            return
+        is_unbounded = self.selector.has_unbounded_values and run.steps >= MIN_FALLBACK_STEPS
+        if certificate.refutation or is_unbounded:
+            run.stop_reason = None if tolerance is None else "unattainable_tolerance"
+            return
+        bootstrap = certificate.create_bootstrap(run.policy)
+        sample = bootstrap.sample_regret(CONFIDENCE, tolerance or inf)
+        if sample.doubt:
+            return
+        if tolerance is not None and sample.bound > tolerance:
+            is_settled = sample.sampling_bound <= SETTLED_SHARE * tolerance
+            if is_settled and sample.empirical_regret > UNATTAINABLE_SHARE * tolerance:
+                run.stop_reason = "unattainable_tolerance"
+            return
+        is_decisive = tolerance is not None and not certificate.is_markov
+        divisor = MAX_MEASUREMENT_DIVISOR if is_decisive else MEASUREMENT_DIVISOR
+        yield from self._evaluate(self.budget.get_measurement_end(divisor))
+        assessment = certificate.check_model(bootstrap, sample)
+        if assessment.is_contradicted:
+            certificate.refutation = assessment.doubt
+            certificate.has_hidden_state = True
+        elif tolerance is not None and not assessment.doubt:
+            run.has_met_tolerance = assessment.bound <= tolerance
+            predicted_growth = (assessment.bound / tolerance) ** 2
+            self.growth = min(max(predicted_growth, TOLERANCE_GROWTH), STAGE_GROWTH)
 
     def _fall_back_on_monte_carlo(self) -> Phases:
-        """Continue with Monte Carlo control while counting, and keep the best-scoring policy."""
-        run, has_time_limit = self.run, isinstance(self.objective, FiniteHorizon)
-        if min(self.budget) == UNLIMITED:
-            self.budget = Budget(steps=max(MIN_FALLBACK_STEPS, FALLBACK_GROWTH * run.steps))
-        gamma = FALLBACK_GAMMA if has_time_limit and run.truncated else self.objective.gamma
+        """Continue with Monte Carlo control, while counting."""
+        run, selector, objective = self.run, self.selector, self.certificate.objective
+        if min(self.budget.total) == UNLIMITED:
+            self.budget.total = Budget(steps=max(MIN_FALLBACK_STEPS, FALLBACK_GROWTH * run.steps))
+            run.stop_reason = "unattainable_tolerance"
+        self._update_final_values()
+        selector.distrust_plans()
+        is_unending = isinstance(objective, AverageReward) or run.truncated
+        gamma = FALLBACK_GAMMA if is_unending and objective.gamma == 1 else objective.gamma
         truncation = "terminal" if gamma == 1 else "bootstrap"
-        config = self._derive_config(
+        origin, length = Budget(run.episodes, run.steps), self.learning_end.subtract(run)
+        config = replace(
+            self.config,
             learner=MonteCarlo(gamma, alpha=Forgetting(), truncation=truncation),
             policy=Policy(self.config.adapter.actions),
-            epsilons=sample_schedule(FALLBACK_EPSILON, self.budget),
+            epsilons=sample_schedule(FALLBACK_EPSILON, length),
             agent=None,
         )
-        learning_end = self._get_learning_end()
-        end = Budget(*(count - count // SELECTION_DIVISOR for count in learning_end))
-        yield from iterate_learning_phase(config, run, end, self._update_at_checkpoint)
-        self._update_final_values()
-        candidates = [(config.policy, gamma), (run.policy, run.gamma)]
-        if has_time_limit:
-            shortest_path_policy = copy.copy(run.policy)
-            shortest_path_policy._update_values(Discounted(SHORTEST_PATH_GAMMA))
-            candidates.append((shortest_path_policy, SHORTEST_PATH_GAMMA))
-        scores = []
-        for index, (candidate, _) in enumerate(candidates):
-            used, share = (run.episodes, run.steps), len(candidates) - index
-            end = Budget(*(a + (b - a) // share for a, b in zip(used, learning_end, strict=True)))
-            estimator = yield from self._evaluate(candidate, end, min_episodes=1)
-            scores.append(-inf if estimator is None else estimator.summary.means.item(0))
-        best, run.gamma = candidates[scores.index(max(scores))]
-        if best is not run.policy:
-            run.policy._replace_values(best)
-        self.is_policy_final = True
+        while not self.has_finished_learning:
+            stage_steps = max(FIRST_STAGE_STEPS, STAGE_GROWTH * run.steps)
+            yield from self._learn(config, origin, length, stage_steps)
+            candidates = [Candidate(copy.copy(config.policy), gamma)]
+            if self.has_finished_learning:
+                backups = self._get_final_backups()
+                candidates.append(selector.plan_copy(backups))
+                if isinstance(objective, FiniteHorizon):
+                    candidates.append(selector.plan_copy(backups, Discounted(SHORTEST_PATH_GAMMA)))
+            yield from self._select(candidates)
 
-    def _evaluate(
-        self, policy: Policy, end: Budget, min_episodes: int
-    ) -> Phases[ReturnEstimator | None]:
-        config = self._derive_config()
-        if end.is_spent(self.run):
+    def _learn(
+        self, config: TrainingConfig, origin: Budget, length: Budget, stage_steps: int
+    ) -> Phases:
+        """Learn until the run has `stage_steps`. The epsilons span `length` from `origin`."""
+        end = Budget(self.learning_end.episodes, min(self.learning_end.steps, stage_steps))
+        epsilons = self.budget.slice_schedule(config.epsilons, origin, length, end)
+        config = replace(config, seed=self.seeds.spawn(1)[0], epsilons=epsilons)
+        self.certificate.measurement = None
+        self.is_plan_final = False
+        yield from iterate_learning_phase(config, self.run, end, self._update_at_checkpoint)
+
+    def _select(self, candidates: list[Candidate]) -> Phases:
+        if candidates := self.selector.screen_candidates(candidates):
+            policies = [self.run.policy, *(candidate.policy for candidate in candidates)]
+            if estimator := (yield from self._measure(policies, self.budget.get_measurement_end())):
+                self.selector.select_candidate(candidates, estimator)
+
+    def _evaluate(self, end: Budget) -> Phases:
+        learning_steps = self.run.steps
+        self.certificate.measurement = yield from self._measure([self.run.policy], end)
+        self.certificate.measured_share = 1 - learning_steps / self.run.steps
+
+    def _measure(self, policies: Sequence[Policy], end: Budget) -> Phases[Estimator | None]:
+        """Play `policies` on common random numbers, unless `end` leaves too little room."""
+        run, budget = self.run, end.subtract(self.run)
+        round_steps = len(policies) * run.steps / max(run.episodes, 1)
+        is_short = len(policies) > 1 and budget.steps < round_steps
+        if end.is_spent(run) or budget.episodes < len(policies) or is_short:
             return None
-        with open_evaluator(config, [as_strategy(policy)], self.objective) as evaluator:
-            budget = Budget(end.episodes - self.run.episodes, end.steps - self.run.steps)
+        config = replace(self.config, seed=self.seeds.spawn(1)[0])
+        strategies = list(map(as_strategy, policies))
+        with open_evaluator(config, strategies, self.certificate.objective) as evaluator:
             yield Phase(EvaluationBackend(evaluator, budget), end)
-            if evaluator.round_count < min_episodes:
+            if evaluator.round_count < 2:
                 return None
-            return evaluator.create_estimator(EVALUATION_CONFIDENCE, None)
+            return evaluator.create_estimator(CONFIDENCE, self.certificate.return_range)
 
-    def _derive_config(self, **changes: Any) -> TrainingConfig:
-        """Return the configuration of a new phase, which has its own seed."""
-        return replace(self.config, seed=self.seeds.spawn(1)[0], **changes)
+    def _get_final_backups(self) -> float:
+        return max(DEFAULT_MAX_BACKUPS, FINAL_BACKUPS_PER_STEP * self.run.steps)
 
     def _update_values(self, max_backups: float) -> None:
-        self.run.gamma = self.run.policy._update_values(self.objective, max_backups)
-        self.solved_steps = self.run.steps
+        self.selector.update_plan(max_backups)
+        self.planned_steps = self.run.steps
+        if self.explorer.reads_durations:
+            self.explorer.reward_rate = self.selector.gain
 
     def _update_final_values(self) -> None:
-        self._update_values(max(DEFAULT_MAX_BACKUPS, FINAL_BACKUPS_PER_STEP * self.run.steps))
+        if not self.is_plan_final:
+            self._update_values(self._get_final_backups())
+            self.is_plan_final = True
 
     def _update_at_checkpoint(self) -> None:
-        if self._get_learning_end().is_spent(self.run):
-            self._update_final_values()
-        else:
-            new_steps = self.run.steps - self.solved_steps
-            self._update_values(MIN_CHECKPOINT_BACKUPS + CHECKPOINT_BACKUPS_PER_STEP * new_steps)
-
-
-def _count_evaluation_episodes(episode_count: int) -> int:
-    """A twentieth, or up to a tenth of a small budget; 0 if that is fewer than two."""
-    count = max(episode_count // 20, min(episode_count // 10, 100))
-    return count if count >= 2 else 0
+        new_steps = self.run.steps - self.planned_steps
+        self._update_values(MIN_CHECKPOINT_BACKUPS + CHECKPOINT_BACKUPS_PER_STEP * new_steps)

@@ -1,8 +1,10 @@
 """The result of `train`."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
-from typing import Any
+from textwrap import fill
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,10 +12,13 @@ from mcx.common.estimate import Estimate
 from mcx.common.intervals import check_confidence
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
-from mcx.mdp.objectives import Objective
-from mcx.mdp.regret_bound import compute_regret_bound
 from mcx.policies.policy import Policy
-from mcx.runners.return_intervals import ReturnEstimator
+from mcx.runners.backends.evaluators import Estimator
+from mcx.runners.certificate import CONFIDENCE, Assessment, Certificate
+
+type StopReason = Literal["budget", "tolerance", "callback", "interrupt", "unattainable_tolerance"]
+
+MIN_CLOCK_SHARE = 0.5  # of the bound, from which the gain of a time-dependent policy is a doubt
 
 
 @dataclass(eq=False, repr=False)
@@ -36,10 +41,11 @@ class Run:
         The steps with a nonzero importance weight, for an off-policy Monte Carlo learner.
     unvisited : int or None
         The reachable legal pairs that were never learnt, if the environment has a table.
-    has_hidden_state : bool
-        Whether `CertaintyEquivalence` found that the observations are not Markov.
     has_met_tolerance : bool or None
         Whether the regret bound reached `train`'s `tolerance`. None if none was given.
+    stop_reason : str or None
+        "budget", "tolerance", "callback" or "interrupt"; or "unattainable_tolerance" if more steps
+        could not meet the tolerance. None while the run is in progress.
     """
 
     policy: Policy
@@ -51,11 +57,17 @@ class Run:
     truncated: int = 0
     usable_steps: int | None = None
     unvisited: int | None = None
-    has_hidden_state: bool = False
     has_met_tolerance: bool | None = None
-    _objective: Objective | None = None
-    _estimator: ReturnEstimator | None = None
+    stop_reason: StopReason | None = None
+    _tolerance: float | None = None
+    _certificate: Certificate | None = None
+    _estimator: Estimator | None = None
     _history: FloatArray = field(default_factory=lambda: np.empty((0, 3)))  # by checkpoint
+
+    @property
+    def has_hidden_state(self) -> bool:
+        """Whether `CertaintyEquivalence` found that the observations are not Markov."""
+        return self._certificate is not None and self._certificate.has_hidden_state
 
     @property
     def evaluation(self) -> Estimate | None:
@@ -82,8 +94,9 @@ class Run:
     def compute_regret_bound(self, confidence: float = 0.95) -> float:
         """Compute an upper bound on the optimal value minus the value of the greedy policy.
 
-        The bound is the largest regret in models drawn from the Bayesian bootstrap of the
-        transition counts. Its coverage has been measured, not proved.
+        The bound is the largest regret in models drawn from the Bayesian bootstrap of this run's
+        transition counts. Where state may be hidden, it also has the difference between the
+        model's prediction and `evaluation`, with its margin. Its coverage is measured, not proved.
 
         Parameters
         ----------
@@ -94,18 +107,39 @@ class Run:
         -------
         float
             The bound, in the units of the run's objective. It is infinite if the data cannot
-            support one: no two returns have differed, a policy can reach pairs with almost no
-            samples, state is hidden, or the learner is not `CertaintyEquivalence`.
+            support one, and `doubts` then says why.
 
         Raises
         ------
         ValueError
             If `confidence` is out of range.
         """
-        confidence = check_confidence(confidence)
-        if self._objective is None or self.has_hidden_state:
-            return inf
-        return compute_regret_bound(self.policy, self._objective, confidence)
+        return self._assess_policy(check_confidence(confidence)).bound
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """Why the regret bound is infinite, or the policy may be poor."""
+        return self._list_doubts(self._assess_policy(CONFIDENCE))
+
+    def _assess_policy(self, confidence: float) -> Assessment:
+        if self._certificate is None:
+            name = type(self.learner).__name__
+            return Assessment(inf, f"{name} gives no regret bound; the default learner does.")
+        return self._certificate.assess_policy(self.policy, confidence)
+
+    def _list_doubts(self, assessment: Assessment) -> tuple[str, ...]:
+        doubts = [assessment.doubt] if assessment.doubt else []
+        if self.has_met_tolerance is False:
+            doubts.append(
+                f"tolerance not met: the regret bound is {assessment.bound:.3g}, for "
+                f"tolerance={self._tolerance:g}."
+            )
+        if assessment.clock_gain > MIN_CLOCK_SHARE * assessment.bound:
+            doubts.append(
+                f"a policy that reads the clock would gain about {assessment.clock_gain:.3g}; pass "
+                "time_dependent=True."
+            )
+        return tuple(doubts)
 
     def __repr__(self) -> str:
         backend = "on the native engine" if self.native else "through step()"
@@ -113,6 +147,7 @@ class Run:
         lines = [f"{name}: {self.episodes:,} episodes and {self.steps:,} steps, {backend}"]
         if self.evaluation is not None:
             lines.append(f"evaluation of the greedy policy: {str(self.evaluation).splitlines()[0]}")
+            lines += (note for note in self.evaluation.notes if "objective=" in note)
         elif len(self._history):
             lines.append(f"mean return at the end, while exploring: {self.history[-1][2]:.4g}")
         if self.episodes:
@@ -122,11 +157,9 @@ class Run:
             lines.append(f"steps that off-policy learning could use: {share:.1%}")
         if self.unvisited is not None:
             lines.append(f"pairs never visited: {self.unvisited:,}")
-        if self.has_met_tolerance is False:
-            lines.append("tolerance not met: see compute_regret_bound()")
-        if self.has_hidden_state:
-            lines.append(
-                "hidden state detected: the observations are not Markov, so a policy with more "
-                "information may do better"
-            )
-        return "\n  ".join(lines)
+        wrap_line = partial(fill, width=100, initial_indent="  ", subsequent_indent="    ")
+        assessment = self._assess_policy(CONFIDENCE)
+        if self._certificate is not None and assessment.bound < inf:
+            lines.append(f"regret bound: {assessment.bound:.3g}{self._certificate.assumption}")
+        lines += (f"doubt: {doubt}" for doubt in self._list_doubts(assessment))
+        return "\n".join([lines[0], *map(wrap_line, lines[1:])])

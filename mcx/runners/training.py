@@ -6,16 +6,18 @@ from numbers import Real
 
 from mcx._core.envs import TransitionSource
 from mcx._core.training import count_unvisited_pairs
+from mcx.common.intervals import Range, check_return_range
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_flag, check_gamma
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
-from mcx.mdp.objectives import make_objective
+from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective, make_objective
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import StrategyLike
 from mcx.runners.backends.native import create_source
 from mcx.runners.budget import UNLIMITED, Budget, build_checkpoints
+from mcx.runners.certificate import Certificate
 from mcx.runners.exploration import configure_exploration
 from mcx.runners.planned_training import PlannedTraining
 from mcx.runners.run import Run
@@ -33,6 +35,9 @@ def train(
     total_steps: int | None = None,
     tolerance: float | None = None,
     gamma: float | None = None,
+    objective: str = "total",
+    time_dependent: bool = False,
+    return_range: Range | None = None,
     epsilon: Epsilon | None = None,
     behaviour: StrategyLike | None = None,
     exploring_starts: bool = False,
@@ -58,7 +63,8 @@ def train(
     learner : Learner, optional
         By default `CertaintyEquivalence(gamma)`.
     policy : Policy, optional
-        The values to continue from, updated in place. By default a new policy.
+        The values to continue from, updated in place. By default a new policy. The default learner
+        keeps values from another source until a policy measures better.
     episodes : int, optional
         The number of episodes.
     total_steps : int, optional
@@ -69,6 +75,14 @@ def train(
     gamma : float, optional
         Maximise the return with this discount and no time limit. By default the learner's own; the
         default learner then maximises the undiscounted return within the time limit.
+    objective : {"total", "average"}, default "total"
+        With "average", the default learner maximises the long-run reward per step, or per unit of
+        time if steps report a duration. `n_jobs` then has no effect.
+    time_dependent : bool, default False
+        Whether the default learner's policy may depend on the step. Needs a time limit.
+    return_range : tuple of float, optional
+        Bounds on any return, with which the regret bound allows for outcomes too rare to have been
+        sampled. A table supplies its own.
     epsilon : float or callable, optional
         The probability of a uniformly random action, or a function of the fraction of the budget
         used. By default `CertaintyEquivalence` and `Retrace` direct their own exploration, and
@@ -105,13 +119,19 @@ def train(
     Raises
     ------
     TypeError, ValueError
-        Before any step, if an argument is invalid, there is no budget, or `gamma` differs from
-        the learner's.
+        Before any step, if an argument is invalid, there is no budget, or arguments contradict
+        each other. Also if the values diverge with `gamma=1`.
     KeyboardInterrupt
         After Ctrl-C, with the run so far as its attribute `run`.
     """
     budget = _resolve_budget(episodes, total_steps, tolerance)
     learner, gamma = _resolve_learner(learner, gamma, tolerance)
+    goal = make_objective(gamma, objective=objective, time_dependent=time_dependent)
+    is_average = isinstance(goal, AverageReward)
+    return_range = None if return_range is None else check_return_range(return_range)
+    _check_planning_arguments(
+        learner, episodes, behaviour, is_average, time_dependent, return_range
+    )
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the run, got {callback!r}")
     if improve_every is not None:
@@ -122,11 +142,13 @@ def train(
         raise ValueError(f"the schedule epsilon={epsilon!r} needs episodes or total_steps")
 
     with open_sampling_config(
-        env, max_steps, seed, threads, n_jobs, independent_episodes
+        env, max_steps, seed, threads, None if is_average else n_jobs, independent_episodes
     ) as sampling:
         adapter = sampling.adapter
-        policy = _resolve_policy(policy, adapter)
-        source = _create_validated_source(adapter, learner, exploring_starts)
+        time_limit = sampling.time_limit if is_average or time_dependent else sampling.max_steps
+        goal = make_objective(gamma, time_limit, objective=objective, time_dependent=time_dependent)
+        policy = _resolve_policy(policy, adapter, goal)
+        source = _create_validated_source(adapter, learner, exploring_starts, goal)
         config = TrainingConfig(
             **vars(sampling),
             source=source,
@@ -135,29 +157,33 @@ def train(
             exploring_starts=exploring_starts,
             improve_every=improve_every,
         )
-        config = configure_exploration(config, behaviour, epsilon, budget, gamma)
+        config = configure_exploration(config, behaviour, epsilon, budget, goal)
         run = Run(policy, learner, source is not None, 1.0 if gamma is None else gamma)
         if learner.counts_transitions:
-            objective = make_objective(gamma, config.max_steps)
-            phases = PlannedTraining(run, config, budget, objective).iterate_phases(tolerance)
+            counts = policy._take_snapshot().counts
+            certificate = Certificate(
+                goal, config.max_steps, adapter.model, adapter.is_markov, return_range, counts
+            )
+            phases = PlannedTraining(run, config, budget, certificate, tolerance).iterate_phases()
         else:
             phases = iterate_learning_phase(config, run, budget)
         driver = TrainingDriver(run, checkpoint_rows, callback, progress)
         try:
             driver.run_phases(phases)
         except KeyboardInterrupt as interrupt:
+            run.stop_reason = "interrupt"
             vars(interrupt)["run"] = run
             raise
         finally:
             if source is not None and adapter.simulator is None and run.episodes:
                 run.unvisited = count_unvisited_pairs(source, policy)
-        if adapter.model is None:
+        if adapter.model is None and not time_dependent:
             learner.validate_run(run.episodes, run.truncated, driver.totals.reward)
     return run
 
 
 def _create_validated_source(
-    adapter: EnvAdapter, learner: Learner, exploring_starts: bool
+    adapter: EnvAdapter, learner: Learner, exploring_starts: bool, objective: Objective
 ) -> TransitionSource | None:
     source = create_source(adapter) if learner.supports_native_engine else None
     if exploring_starts and (source is None or adapter.model is None):
@@ -165,8 +191,11 @@ def _create_validated_source(
             "exploring_starts=True needs a built-in learner and an environment with a table (a "
             "TabularEnv, or a stock toy-text one with no wrappers); otherwise explore with epsilon="
         )
-    if adapter.model is not None:
-        learner.validate_mdp(adapter.model)
+    if adapter.model is not None and isinstance(objective, Discounted):
+        is_planned = learner.counts_transitions  # it may leave its gamma to train
+        (CertaintyEquivalence(objective.gamma) if is_planned else learner).validate_mdp(
+            adapter.model
+        )
     return source
 
 
@@ -204,11 +233,41 @@ def _resolve_learner(
     return learner, learner.gamma if gamma is None else gamma
 
 
-def _resolve_policy(policy: Policy | None, adapter: EnvAdapter) -> Policy:
+def _check_planning_arguments(
+    learner: Learner,
+    episodes: int | None,
+    behaviour: StrategyLike | None,
+    is_average: bool,
+    time_dependent: bool,
+    return_range: Range | None,
+) -> None:
+    arguments = {
+        "objective='average'": is_average,
+        "time_dependent=True": time_dependent,
+        f"return_range={return_range}": return_range,
+    }
+    for argument in filter(arguments.get, arguments):
+        if not learner.counts_transitions:
+            raise ValueError(f"{argument} needs CertaintyEquivalence, but learner is {learner!r}")
+    for name, value in {
+        "episodes": episodes,
+        "behaviour": behaviour,
+        "return_range": return_range,
+    }.items():
+        if is_average and value is not None:
+            raise ValueError(f"{name}={value!r:.80} is not supported with objective='average'")
+
+
+def _resolve_policy(policy: Policy | None, adapter: EnvAdapter, objective: Objective) -> Policy:
     if policy is None:
         return Policy(adapter.actions)
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must be an mcx.Policy, got {type(policy).__name__}")
     if policy.declared_actions is not None:
         policy._check_actions(adapter.actions)
+    if policy.horizon and objective != FiniteHorizon(policy.horizon, objective.gamma, True):
+        raise ValueError(
+            f"policy is time-dependent with horizon={policy.horizon}, so continuing it needs "
+            "time_dependent=True and a time limit of that length"
+        )
     return policy

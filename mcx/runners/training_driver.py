@@ -53,7 +53,7 @@ def iterate_learning_phase(
     """Yield the phase that learns by `config` until `run` reaches `end`, unless it already has."""
     if end.is_spent(run):
         return
-    budget = Budget(end.episodes - run.episodes, end.steps - run.steps)
+    budget = end.subtract(run)
     open_backend = open_stepped_backend if config.source is None else open_native_backend
     with open_backend(config, budget) as backend:
         if config.validates_counts:
@@ -89,7 +89,9 @@ class TrainingDriver:
         """Run each phase, until the callback ends the run."""
         with self.progress, closing(phases):
             if not all(map(self._run_phase, phases)):
+                self.run.stop_reason = "callback"
                 return
+        self.run.stop_reason = self.run.stop_reason or "budget"
         if not self.passed_count or self.history[self.passed_count - 1, 0] < self.totals.episodes:
             self._extend_history(self.passed_count + 1)  # the run has ended between checkpoints
             self._call_callback()

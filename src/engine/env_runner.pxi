@@ -56,7 +56,7 @@ cdef class EnvRunner:
         raise NotImplementedError(f"{type(self).__name__} does not define compute_probabilities")
 
     cdef int observe_step(self, state, Py_ssize_t action, double reward, next_state) except -1:
-        """Called after step(). `next_state` is None if the episode terminated."""
+        """Called after step(). `next_state` is None if the episode terminated. 1 truncates it."""
         return 0
 
     cdef int end_episode(self, final_state) except -1:
@@ -106,7 +106,7 @@ cdef inline bint take_step(EnvRunner self, list steps, list masks) except -1:
             self.duration = read_duration(self.info)
         self.total_reward += reward
         next_state = None if terminated else encode_state(self, self.observation)
-        self.observe_step(state, action, reward, next_state)
+        truncated = self.observe_step(state, action, reward, next_state) or truncated
         if steps is not None:
             steps.append((state, self.actions[action], reward, self.probabilities[action]))
             if masks or mask is not self.all_legal:

@@ -28,6 +28,8 @@ cdef inline Py_ssize_t select_best_action(
 
 cdef class Agent:
     cdef readonly ValueTable table
+    cdef public bint reads_durations
+    cdef bint requests_restart  # the runner truncates the episode after the step that sets it
 
     # All of these need the table's lock.
     cdef int bind_table(self) except -1
@@ -37,4 +39,5 @@ cdef class Agent:
         self, ActionRow actions, double epsilon, GeneratorState* stream
     ) except -1 nogil
     cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil
+    cdef void observe_duration(self, Py_ssize_t cell, double duration) noexcept nogil
     cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil

@@ -4,7 +4,7 @@
 cdef class Agent:
     """It learns into `table`. The constructor of a subclass takes its own arguments after that."""
 
-    def __cinit__(self, ValueTable table not None, *_):
+    def __cinit__(self, ValueTable table not None, *_, **_options):
         self.table = table
 
     cdef int bind_table(self) except -1:
@@ -34,6 +34,9 @@ cdef class Agent:
     cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil:
         """`next_row` is TERMINATED if the episode has terminated."""
         raise NotImplementedError
+
+    cdef void observe_duration(self, Py_ssize_t cell, double duration) noexcept nogil:
+        """Called before `observe_step`, if `reads_durations`."""
 
     cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil:
         raise NotImplementedError

@@ -1,7 +1,10 @@
 """Directed exploration by planning on the transition counts.
 
-Most steps are greedy on optimistic values. The rest, the coverage steps, are greedy on the same
-model with reward 1 / visits, which leads to the least sampled pairs however far away they are.
+Optimistic steps are greedy on optimistic values. Coverage steps are greedy on the same model with
+reward 1 / visits, which leads to the least sampled pairs however far away they are. In a large and
+noisy model both lead away from the states that a good policy visits. So contender steps take turns
+among the actions that may be the best by the empirical values.
+
 Every term has the units of the values, so the scale and offset of the returns have no effect.
 Planning is budgeted in backups, never in time, so that the seed determines the result.
 """
@@ -9,7 +12,11 @@ Planning is budgeted in backups, never in time, so that the seed determines the 
 cdef double MAX_GAMMA = 0.999
 cdef double COVERAGE_SHARE = 0.25  # of the steps
 cdef double BONUS_GROWTH = 0.4  # of the squared bonus with log(visits), so near-ties stay sampled
-cdef double COVERAGE_GAMMA = 0.99
+cdef double MAX_COVERAGE_GAMMA = 0.99
+cdef double CONTENDER_ERRORS = 1.5  # the standard errors by which a contender may trail the best
+cdef double MAX_CONTENDER_SHARE = 0.5
+cdef double MIN_OPTIMISM = 0.05  # of the start, relative to the spread, that calls for contenders
+cdef double CONTENDER_SHARE_PER_OPTIMISM = 3
 cdef double PSEUDO_COUNT = 0.5  # of an outcome worth upper_value, in each optimistic backup
 cdef double UPPER_MARGIN = 0.3  # upper_value exceeds the highest value by this share of the spread
 cdef double PLANNING_GROWTH = 0.05  # of the step count, between two plans
@@ -31,6 +38,21 @@ cdef enum:
     MAX_PREFETCHED_ACTIONS = 16
     MAX_IDLE_COUNT = 4  # coverage episodes without a new pair, after which discovery has ended
     MIN_SEGMENT_STEPS = 64  # before the criterion may change within an episode
+    MIN_SLOW_STEP_BACKUPS = 16  # a step that pays for this many also pays for a thorough test
+    MIN_CONTENDER_STEPS_PER_PAIR = 8
+    # A model with more pairs than these allow cannot be sampled well everywhere.
+    MIN_FOCUS_PAIRS = 1024
+    FOCUS_STEPS_PER_PAIR = 4096
+    MAX_FOCUSED_NEW_PAIRS = 8  # in one episode, which would otherwise drift among new states
+
+cdef struct NoisyBackup:
+    Backup backup
+    double mean  # of reward + gamma * values[next_state], with any self-loop
+    double variance
+
+cdef struct UncertainValue:
+    double value
+    double high  # the most that it may plausibly be
 
 
 @cython.final
@@ -38,23 +60,71 @@ cdef class Explorer(Agent):
     """Counts steps into `table` and selects actions for the discount `gamma`.
 
     Each step pays for `backups_per_step` backups. Without `uses_coverage`, every step is
-    optimistic.
+    optimistic. With `adapts_gamma`, the discount falls to suit the truncated episodes' length.
+    With `may_focus`, every step is a contender's while the model is too large for its steps.
     """
 
-    def __cinit__(self, table, double gamma, bint uses_coverage, double backups_per_step):
+    def __cinit__(
+        self, table, double gamma, bint uses_coverage, double backups_per_step,
+        bint adapts_gamma=False, bint tests_markov=True,
+    ):
         if not (0 <= gamma <= 1 and 0 <= backups_per_step <= 1e6):
             raise ValueError(f"{gamma=} or {backups_per_step=} is out of range")
         self.gamma = min(gamma, MAX_GAMMA)
+        self.coverage_gamma = MAX_COVERAGE_GAMMA
         self.backups_per_step = backups_per_step
+        self.adapts_gamma = adapts_gamma
         self.coverage_share, self.criterion = COVERAGE_SHARE * uses_coverage, OPTIMISTIC
         self.buffers = [Buffer() for _ in range(2 * CRITERION_COUNT + 1)]
         self.min_reward, self.max_reward = INFINITY, -INFINITY
-        self.markov_test = MarkovTest()
+        self.markov_test = MarkovTest(backups_per_step >= MIN_SLOW_STEP_BACKUPS)
+        self.markov_test.resume_at = 0 if tests_markov else INFINITY
+        self.ignored_counts = np.zeros(0)
 
     @property
     def has_hidden_state(self):
         """Whether the steps so far reject the Markov property, for the masks or the outcomes."""
         return self.rejects_markov()
+
+    @property
+    def truncation_range(self):
+        """The least and the greatest length of the episodes that were truncated, or (0, 0)."""
+        return (0, 0) if self.counts is None else tuple(self.counts.truncation_range)
+
+    def test_markov_property(self):
+        """Test the steps that have been recorded, and return a bound on the p-value."""
+        self.table.lock.enter(True)
+        try:
+            self.bind_table()
+            previous = self.markov_test.p_value
+            run_markov_test(self)
+            omits_steps = self.markov_test.size < self.markov_test.step_count
+            p_value = min(self.markov_test.p_value, previous if omits_steps else 1)
+            return 0 if self.masks_vary else p_value
+        finally:
+            self.table.lock.leave()
+
+    def copy_state_values(self):
+        """Return the empirical value of each row of the table."""
+        self.table.lock.enter(True)
+        try:
+            self.bind_table()
+            values = <char*>self.state_values[<int>EMPIRICAL]
+            return np.frombuffer(values[:self.row_count * sizeof(double)])
+        finally:
+            self.table.lock.leave()
+
+    def drop_counts(self):
+        """Delete the table's counts, and the values that were planned from them."""
+        self.table.lock.enter(True)
+        try:
+            self.table.transitions = self.counts = None
+            bind_counts(self.table)
+            self.row_count = self.cell_count = 0
+            self.step_count = self.next_plan_at = self.spread = 0
+            self.ignored_counts = np.zeros(0)
+        finally:
+            self.table.lock.leave()
 
     def add_legal_actions(self, state, tuple actions not None, bytes mask not None):
         """Record a visit to `state` with the given mask, whose steps are counted separately."""
@@ -107,9 +177,14 @@ cdef class Explorer(Agent):
                 self.action_values[criterion][index] = get_default_value(self, <Criterion>criterion)
         self.has_mask = <uint8_t*>reserve(self, 2 * CRITERION_COUNT, rows)
         self.row_count, self.cell_count = rows, cells
+        if is_new:
+            self.counts.truncation_range = [0, 0]
         if is_new and self.counts.tried_count:  # the table has the counts of an earlier run
+            self.ignored_counts = np.empty(cells)
             for index in range(cells):
-                self.step_count += self.counts.pairs[index].count
+                count = self.counts.pairs[index].count
+                self.step_count += count
+                self.ignored_counts[index] = count - sqrt(count)  # the environment may differ
             self.remaining_backup_count = compute_backup_budget(self, self.step_count)
             self.plan()
         return 0
@@ -125,10 +200,14 @@ cdef class Explorer(Agent):
         cdef double share = self.coverage_share * self.run_steps
         cdef bint is_discovering = self.criterion != COVERAGE and self.idle_count < MAX_IDLE_COUNT
         self.criterion, self.tried_before = OPTIMISTIC, self.counts.tried_count
-        if self.coverage_share and self.coverage_steps < share:
+        if self.is_focused:
+            self.criterion, self.coverage_steps = EMPIRICAL, share
+        elif self.coverage_share and self.coverage_steps < share:
             self.criterion = COVERAGE
         elif self.coverage_share and (self.spread == 0 or is_discovering):
             self.criterion, self.coverage_steps = COVERAGE, share  # the excess is not repaid
+        elif self.coverage_share and self.contender_deficit > 0:
+            self.criterion = EMPIRICAL
         cdef double segment_steps = max(<double>MIN_SEGMENT_STEPS, SEGMENT_SHARE * self.run_steps)
         self.next_switch_at = self.run_steps + segment_steps
 
@@ -142,11 +221,12 @@ cdef class Explorer(Agent):
             is_legal = actions.legal[action] != 0
             if cell != NO_CELL and is_legal != (pairs[cell].flags & LEGAL != 0):
                 self.masks_vary |= self.has_mask[actions.row]
-                pairs[cell].flags |= LEGAL * is_legal
+                if is_legal or not self.has_mask[actions.row]:
+                    pairs[cell].flags ^= LEGAL
         self.has_mask[actions.row] = True
 
     cdef void begin_episode(self) noexcept nogil:
-        self.episode_length = 0
+        self.episode_length = self.new_pair_count = self.requests_restart = 0
 
     cdef Py_ssize_t select_action(
         self, ActionRow actions, double epsilon, GeneratorState* stream
@@ -155,6 +235,11 @@ cdef class Explorer(Agent):
         cdef Py_ssize_t _attempt, offset, cell, best = 0, refreshed = -1
         if self.run_steps >= self.next_switch_at or self.episode_length == 0:
             self.choose_criterion()
+        epsilon *= epsilon == 1 or self.criterion != COVERAGE
+        if epsilon and draw_uniform(stream) < epsilon:
+            return select_best_action(actions, NULL, -1, stream)
+        if self.criterion == EMPIRICAL:
+            return select_contender(self, actions, stream)
         cdef double* values = self.action_values[<int>self.criterion]
         cell = map_index(actions.cell_of, actions.first_pair)
         for offset in range(0, min(actions.action_count, <Py_ssize_t>MAX_PREFETCHED_ACTIONS), 2):
@@ -167,9 +252,6 @@ cdef class Explorer(Agent):
             values[cell] = back_up(self, self.criterion, cell, actions.row)
         cell = map_index(actions.cell_of, actions.first_pair + best)
         self.state_values[<int>self.criterion][actions.row] = values[cell]
-        epsilon *= epsilon == 1 or self.criterion == OPTIMISTIC
-        if epsilon and draw_uniform(stream) < epsilon:
-            return select_best_action(actions, NULL, -1, stream)
         return best
 
     cdef int observe_step(self, Py_ssize_t cell, double reward, int32_t next_row) except -1 nogil:
@@ -180,6 +262,9 @@ cdef class Explorer(Agent):
         self.counts.add(cell, next_row, 1, reward, 0)
         self.markov_test.record_step(cell, reward, next_row, False)
         self.episode_length += 1
+        self.last_cell = cell
+        self.new_pair_count += self.counts.pairs[cell].count == 1
+        self.requests_restart = self.is_focused and self.new_pair_count >= MAX_FOCUSED_NEW_PAIRS
         self.add_steps(1)
         if not self.min_reward <= reward <= self.max_reward:  # it may change upper_value
             self.min_reward = min(self.min_reward, reward)
@@ -192,8 +277,14 @@ cdef class Explorer(Agent):
             self.action_values[<int>COVERAGE][cell] = back_up(self, COVERAGE, cell, row)
         return 0
 
+    cdef void observe_duration(self, Py_ssize_t cell, double duration) noexcept nogil:
+        cdef PairTiming* timing = &self.counts.timings[cell]
+        timing.extra_duration += duration - 1
+        timing.duration_squares += (duration - 1) ** 2
+
     cdef int end_episode(self, bint truncated, ActionMask final_mask) except -1 nogil:
-        self.counts.end_episode(self.episode_length, truncated)
+        if not (truncated and self.requests_restart):
+            self.counts.end_episode(self.last_cell, self.episode_length, truncated)
         self.markov_test.end_episode()
         if self.counts.pairs[START_PAIR].length <= MAX_STARTS_PER_STEP * self.episode_length:
             update_restart_value(self)
@@ -210,6 +301,8 @@ cdef class Explorer(Agent):
         self.step_count += step_count
         self.run_steps += step_count
         self.coverage_steps += step_count * (self.criterion == COVERAGE)
+        self.contender_deficit += step_count * self.contender_share
+        self.contender_deficit -= step_count * (self.criterion == EMPIRICAL)
 
     cdef int plan(self) except -1 nogil:
         """Sweep each criterion from its previous values, as far as the backup budget allows."""
@@ -220,21 +313,55 @@ cdef class Explorer(Agent):
         if self.remaining_backup_count <= 0 or self.counts.tried_count == 0:
             return 0
         self.bonus_scale = 1 + BONUS_GROWTH * log(self.step_count / self.counts.tried_count)
+        cdef double horizon_gamma = 1 - 0.5 / (self.counts.truncation_range[1] + 1)
+        if self.counts.truncation_range[1]:
+            self.coverage_gamma = min(horizon_gamma, MAX_COVERAGE_GAMMA)
+            self.gamma = min(horizon_gamma, MAX_GAMMA) if self.adapts_gamma else self.gamma
+        # A state in which episodes have only been truncated may be beyond the time limit, and
+        # would then attract every episode for ever. So only every other plan or so seeks it.
+        self.seeks_final_states = hash_key(<uint64_t>self.step_count, 1)
         cdef bint had_spread = self.spread > 0
         if not had_spread:
             reset_empirical_values(self)
-        run_sweeps(self, EMPIRICAL, self.remaining_backup_count / EMPIRICAL_BUDGET_RATIO)
+        cdef double max_pairs = MIN_FOCUS_PAIRS + self.step_count / FOCUS_STEPS_PER_PAIR
+        self.is_focused = self.may_focus and had_spread and self.counts.tried_count > max_pairs
+        cdef double budget_ratio = 1 if self.is_focused else EMPIRICAL_BUDGET_RATIO
+        run_sweeps(self, EMPIRICAL, self.remaining_backup_count / budget_ratio)
         update_value_range(self)
         self.remaining_backup_count -= self.cell_count + self.counts.outcome_count
         cdef Py_ssize_t row
         for row in range(0 if had_spread else self.row_count):
             self.state_values[<int>OPTIMISTIC][row] = self.upper_value
-        run_sweeps(self, COVERAGE, self.remaining_backup_count / COVERAGE_BUDGET_RATIO)
-        run_sweeps(self, OPTIMISTIC, self.remaining_backup_count)
-        self.markov_test.run_if_due(
-            self.cell_count, self.state_values[<int>EMPIRICAL], self.gamma, self.spread
-        )
-        return 0
+        if not self.is_focused:
+            run_sweeps(self, COVERAGE, self.remaining_backup_count / COVERAGE_BUDGET_RATIO)
+            run_sweeps(self, OPTIMISTIC, self.remaining_backup_count)
+        update_contender_share(self)
+        return run_markov_test(self) if self.markov_test.is_full() else 0
+
+
+cdef int run_markov_test(Explorer explorer) except -1 nogil:
+    return explorer.markov_test.run(
+        explorer.cell_count,
+        explorer.state_values[<int>EMPIRICAL],
+        explorer.gamma,
+        explorer.spread,
+        explorer.counts.max_lengths[0],
+    )
+
+
+cdef inline Py_ssize_t select_contender(
+    Explorer explorer, ActionRow actions, GeneratorState* stream
+) noexcept nogil:
+    """Return the least sampled of the legal actions that tie for the highest empirical value."""
+    cdef const double* values = explorer.action_values[<int>EMPIRICAL]
+    cdef Py_ssize_t action, cell, best = select_best_action(actions, values, -1, stream)
+    cdef Py_ssize_t best_cell = map_index(actions.cell_of, actions.first_pair + best)
+    for action in range(actions.action_count):
+        cell = map_index(actions.cell_of, actions.first_pair + action)
+        if actions.legal[action] and values[cell] == values[best_cell]:
+            if explorer.counts.pairs[cell].count < explorer.counts.pairs[best_cell].count:
+                best, best_cell = action, cell
+    return best
 
 
 cdef void* reserve(Explorer explorer, Py_ssize_t buffer_index, Py_ssize_t size) except NULL:
@@ -251,40 +378,101 @@ cdef inline double compute_backup_budget(Explorer explorer, double step_count) n
 cdef inline double get_default_value(Explorer explorer, Criterion criterion) noexcept nogil:
     """Return the value of a state or pair without counts."""
     if criterion == COVERAGE:
-        return 1 / (1 - COVERAGE_GAMMA)
+        return 1 / (1 - explorer.coverage_gamma)
     return explorer.upper_value if criterion == OPTIMISTIC else explorer.lowest_value
 
 
 cdef inline double back_up(
     Explorer explorer, Criterion criterion, Py_ssize_t cell, Py_ssize_t row
 ) noexcept nogil:
-    """Return the value of taking the action until the state changes."""
+    """Return the optimistic or coverage value of taking the action until the state changes."""
     cdef const double* values = explorer.state_values[<int>criterion]
-    cdef double reward_sum, count = explorer.counts.pairs[cell].count
-    cdef const Outcome* ending
-    cdef Backup backup
+    cdef double count = explorer.counts.pairs[cell].count
     if count == 0:
         return get_default_value(explorer, criterion)
     if criterion == COVERAGE:
-        reward_sum = count / (count + 1)
-        ending = find_outcome(explorer.counts.outcomes, &explorer.counts.pairs[cell], TERMINATED)
-        if ending:
-            reward_sum += ending.count * COVERAGE_GAMMA * explorer.restart_value
-        backup = compute_backup(explorer.counts, cell, values, COVERAGE_GAMMA, row, &reward_sum)
-        return solve_self_loop(backup)
-    backup = compute_backup(explorer.counts, cell, values, explorer.gamma, row, NULL)
-    if criterion == EMPIRICAL:
-        return solve_self_loop(backup)
-    cdef double mean = backup.mean + backup.self_discount * values[row]
-    cdef double variance = compute_variance(explorer.counts, cell, values, explorer.gamma, mean)
+        return back_up_coverage(explorer, cell, row)
+    cdef NoisyBackup noisy = compute_noisy_backup(explorer, values, cell, row)
+    cdef Backup backup = noisy.backup
     cdef double weight = PSEUDO_COUNT / (count + PSEUDO_COUNT)
     backup.mean += weight * (explorer.upper_value - backup.mean)
-    if variance > 0:
-        backup.mean += sqrt(variance / count * explorer.bonus_scale)
+    if noisy.variance > 0:
+        backup.mean += sqrt(noisy.variance / count * explorer.bonus_scale)
     backup.self_discount *= 1 - weight
     # The cap decreases with the count, so the least sampled of the capped pairs is preferred.
     cdef double cap = explorer.upper_value - CAP_RANGE * explorer.spread * (1 - weight)
     return min(cap, solve_self_loop(backup))
+
+
+cdef inline NoisyBackup compute_noisy_backup(
+    Explorer explorer, const double* values, Py_ssize_t cell, Py_ssize_t row
+) noexcept nogil:
+    cdef Backup backup = compute_backup(explorer.counts, cell, values, explorer.gamma, row, NULL)
+    cdef double mean = backup.mean + (backup.self_discount and backup.self_discount * values[row])
+    cdef double variance = compute_variance(explorer.counts, cell, values, explorer.gamma, mean)
+    cdef double cost = 0
+    if explorer.reward_rate:
+        cost = explorer.reward_rate * explorer.counts.timings[cell].extra_duration
+        cost /= explorer.counts.pairs[cell].count
+    backup.mean -= cost
+    return NoisyBackup(backup, mean - cost, variance)
+
+
+cdef inline UncertainValue back_up_empirically(
+    Explorer explorer, Py_ssize_t cell, Py_ssize_t row
+) noexcept nogil:
+    """One step of the mean variance is added to the sample, which may have a single outcome."""
+    cdef double count = explorer.counts.pairs[cell].count
+    cdef const double* values = explorer.state_values[<int>EMPIRICAL]
+    cdef NoisyBackup noisy = compute_noisy_backup(explorer, values, cell, row)
+    cdef double error = sqrt(noisy.variance * count + explorer.mean_variance) / count
+    return UncertainValue(solve_self_loop(noisy.backup), noisy.mean + CONTENDER_ERRORS * error)
+
+
+cdef inline double back_up_coverage(
+    Explorer explorer, Py_ssize_t cell, Py_ssize_t row
+) noexcept nogil:
+    cdef const PairRecord* pair = &explorer.counts.pairs[cell]
+    cdef const Outcome* ending = find_outcome(explorer.counts.outcomes, pair, TERMINATED)
+    cdef const double* values = explorer.state_values[<int>COVERAGE]
+    cdef double gamma = explorer.coverage_gamma, visits = pair.count
+    if cell < explorer.ignored_counts.shape[0]:
+        visits -= explorer.ignored_counts[cell]
+    cdef double reward_sum = pair.count / (visits + 1)
+    if ending:
+        reward_sum += ending.count * gamma * explorer.restart_value
+    return solve_self_loop(compute_backup(explorer.counts, cell, values, gamma, row, &reward_sum))
+
+
+cdef inline double back_up_state(
+    Explorer explorer, Criterion criterion, Py_ssize_t row
+) noexcept nogil:
+    """Update the action values, and return the state's value: -inf if no action was tried.
+
+    For the empirical criterion, every contender gets the value of its state.
+    """
+    cdef double* action_values = explorer.action_values[<int>criterion]
+    cdef const PairRecord* pairs = explorer.counts.pairs
+    cdef Py_ssize_t cell = explorer.table.view.head[row]
+    cdef double value = -INFINITY, count = 0
+    cdef UncertainValue estimate
+    while cell != NO_CELL:
+        if criterion != EMPIRICAL:
+            estimate.value = estimate.high = back_up(explorer, criterion, cell, row)
+        elif pairs[cell].count:
+            estimate = back_up_empirically(explorer, cell, row)
+        else:
+            estimate = UncertainValue(-INFINITY, INFINITY)
+        action_values[cell] = estimate.high
+        if pairs[cell].flags & LEGAL:
+            value = max(value, estimate.value)
+            count += pairs[cell].count
+        cell = explorer.table.view.sibling[cell]
+    cell = explorer.table.view.head[row]
+    while criterion == EMPIRICAL and cell != NO_CELL:
+        action_values[cell] = min(action_values[cell], value if count else explorer.lowest_value)
+        cell = explorer.table.view.sibling[cell]
+    return value if count else -INFINITY
 
 
 cdef inline bint sweep_criterion(
@@ -293,23 +481,18 @@ cdef inline bint sweep_criterion(
     """Back up every state once, and return whether the values have converged."""
     cdef bint converged = True
     cdef double* values = explorer.state_values[<int>criterion]
-    cdef double* action_values = explorer.action_values[<int>criterion]
     cdef double value, lowest = INFINITY
     cdef double tolerance = SWEEP_TOLERANCE * explorer.spread
-    cdef Py_ssize_t index, row, cell
+    cdef Py_ssize_t index, row
     for index in range(explorer.row_count):
         row = explorer.row_count - 1 - index if reverse else index
-        value, cell = -INFINITY, explorer.table.view.head[row]
-        while cell != NO_CELL:
-            if explorer.counts.pairs[cell].count or criterion != EMPIRICAL:
-                action_values[cell] = back_up(explorer, criterion, cell, row)
-                if explorer.counts.pairs[cell].flags & LEGAL:
-                    value = max(value, action_values[cell])
-            cell = explorer.table.view.sibling[cell]
-        if value == -INFINITY:
+        value = back_up_state(explorer, criterion, row)
+        if value > -INFINITY:
+            lowest = min(lowest, value)
+        elif explorer.seeks_final_states:
             value = get_default_value(explorer, criterion)
         else:
-            lowest = min(lowest, value)
+            value = 0 if criterion == COVERAGE else explorer.lowest_value
         if criterion == COVERAGE:
             tolerance = COVERAGE_TOLERANCE * value
         elif explorer.spread == 0:
@@ -326,9 +509,24 @@ cdef inline bint sweep_criterion(
 cdef inline void update_restart_value(Explorer explorer) noexcept nogil:
     """For coverage, termination is a transition to the start of the next episode."""
     if explorer.counts.pairs[START_PAIR].length:
-        explorer.restart_value = compute_backup(
-            explorer.counts, START_PAIR, explorer.state_values[<int>COVERAGE], 1, NO_STATE, NULL
-        ).mean
+        explorer.restart_value = compute_start_value(explorer, COVERAGE)
+
+
+cdef inline double compute_start_value(Explorer explorer, Criterion criterion) noexcept nogil:
+    cdef const double* values = explorer.state_values[<int>criterion]
+    return compute_backup(explorer.counts, START_PAIR, values, 1, NO_STATE, NULL).mean
+
+
+cdef void update_contender_share(Explorer explorer) noexcept nogil:
+    """The share grows with the excess of the start's optimistic value over its empirical one."""
+    cdef double optimism = compute_start_value(explorer, OPTIMISTIC)
+    optimism -= compute_start_value(explorer, EMPIRICAL)
+    cdef double share = CONTENDER_SHARE_PER_OPTIMISM * (optimism / explorer.spread - MIN_OPTIMISM)
+    cdef double min_steps = MIN_CONTENDER_STEPS_PER_PAIR * explorer.counts.tried_count
+    cdef bint is_noisy = explorer.spread and explorer.mean_variance and share > 0
+    explorer.contender_share = 0
+    if is_noisy and explorer.step_count > min_steps:
+        explorer.contender_share = min(share, MAX_CONTENDER_SHARE)
 
 
 cdef inline void run_sweeps(Explorer explorer, Criterion criterion, double budget) noexcept nogil:
@@ -359,12 +557,15 @@ cdef void reset_empirical_values(Explorer explorer) noexcept nogil:
 cdef void update_value_range(Explorer explorer) noexcept nogil:
     """Set `spread` and `upper_value` from the action values, one standard deviation out."""
     cdef const double* values = explorer.state_values[<int>EMPIRICAL]
-    cdef double mean, deviation, gamma = explorer.gamma, low = INFINITY, high = -INFINITY
+    cdef double low = INFINITY, high = -INFINITY, squared_error = 0
+    cdef NoisyBackup noisy
     cdef Py_ssize_t cell
     for cell in range(explorer.cell_count):
         if explorer.counts.pairs[cell].length:
-            mean = compute_backup(explorer.counts, cell, values, gamma, NO_STATE, NULL).mean
-            deviation = sqrt(compute_variance(explorer.counts, cell, values, gamma, mean))
-            low, high = min(low, mean - deviation), max(high, mean + deviation)
+            noisy = compute_noisy_backup(explorer, values, cell, NO_STATE)
+            low = min(low, noisy.mean - sqrt(noisy.variance))
+            high = max(high, noisy.mean + sqrt(noisy.variance))
+            squared_error += explorer.counts.pairs[cell].count * noisy.variance
+    explorer.mean_variance = squared_error / explorer.step_count if isfinite(squared_error) else 0
     explorer.spread = high - low if high - low > MIN_SPREAD * fabs(high) else 0
     explorer.upper_value = high + UPPER_MARGIN * (explorer.spread or fabs(high) or 1)

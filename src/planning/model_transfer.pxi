@@ -28,16 +28,10 @@ def export_model(ValueTable table not None):
         table.lock.leave()
 
 
-def write_values(
-    ValueTable table not None,
-    cell_indices,
-    const double[::1] values not None,
-    const uint8_t[::1] is_incumbent not None,
-):
-    """Store the finite `values` and the visit counts, and release the other incumbents."""
+def write_values(ValueTable table not None, cell_indices, const double[::1] values not None):
+    """Store the finite `values`. The visits of a counted pair become its count."""
     cdef const int32_t[::1] cells = copy_indices("cells", cell_indices, 0, table.pairs.count)
     validate_length("values", len(values), len(cells))
-    validate_length("is_incumbent", len(is_incumbent), len(cells))
     cdef PairRecord* record
     cdef ReturnStats* stats
     cdef Py_ssize_t pair
@@ -46,11 +40,9 @@ def write_values(
         counts = bind_counts(table)
         for pair in range(len(cells)):
             record, stats = &counts.pairs[cells[pair]], &table.view.cells[cells[pair]]
-            if not is_incumbent[pair]:
-                record.flags &= ~INCUMBENT
             if isfinite(values[pair]) and (record.count or values[pair] != get_mean(stats)):
                 if record.count:
-                    stats.visits = stats.weight = max(stats.visits, record.count)
+                    stats.visits = stats.weight = record.count
                     stats.scale = 0
                 assign_value(stats, values[pair])
     finally:

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, NAN, fabs, isfinite, log, pow, sqrt
+from libc.math cimport INFINITY, NAN, exp, fabs, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t, uint8_t
 from libc.string cimport memset
 

@@ -4,7 +4,6 @@ cdef enum:
 
 cdef enum:
     LEGAL = 1  # the action was legal on some visit to the state
-    INCUMBENT = 2  # the action was greedy on values that predate the counts
 
 cdef struct Outcome:
     double count
@@ -20,16 +19,24 @@ cdef struct PairRecord:
     uint8_t capacity_bits
     uint8_t flags
 
+cdef struct PairTiming:  # kept apart from PairRecord, because few steps touch it
+    double final_count  # its terminations in episodes of length `final_length`
+    double final_length  # of the longest episode that it has terminated
+    double extra_duration  # the sum of (duration - 1)
+    double duration_squares  # the sum of (duration - 1) ** 2
+
 
 @cython.final
 cdef class TransitionCounts:
     cdef PairRecord* pairs  # by cell of the value table, from START_PAIR
+    cdef PairTiming* timings  # by cell
     cdef Outcome* outcomes
-    cdef Buffer pair_buffer, outcome_buffer
+    cdef Buffer pair_buffer, timing_buffer, outcome_buffer
     cdef Py_ssize_t allocated_count, outcome_count, tried_count
     # By capacity_bits: a free block's index plus 1, or 0. Its first count links to the next one.
     cdef Py_ssize_t free_blocks[32]
     cdef Py_ssize_t max_lengths[2]  # of the terminated episodes, and of the truncated ones
+    cdef Py_ssize_t truncation_range[2]  # the least and greatest truncated length of a run, or 0
 
     cdef Outcome* append_outcome(self, Py_ssize_t cell, int32_t next_state) except NULL nogil
     cdef int add_batch(self, const StepBatch* batch, const int32_t* state_of) except -1 nogil
@@ -52,8 +59,22 @@ cdef class TransitionCounts:
         self.pairs[cell].count += count
         return 0
 
-    cdef inline void end_episode(self, Py_ssize_t length, bint truncated) noexcept nogil:
+    cdef inline void end_episode(
+        self, Py_ssize_t last_cell, Py_ssize_t length, bint truncated
+    ) noexcept nogil:
         self.max_lengths[truncated] = max(self.max_lengths[truncated], length)
+        if truncated:
+            self.truncation_range[0] = min(self.truncation_range[0] or length, length)
+            self.truncation_range[1] = max(self.truncation_range[1], length)
+        elif length == self.max_lengths[0]:
+            add_terminations(&self.timings[last_cell], 1, length)
+
+
+cdef inline void add_terminations(PairTiming* timing, double count, double length) noexcept nogil:
+    if length > timing.final_length:
+        timing.final_count, timing.final_length = 0, length
+    if length == timing.final_length:
+        timing.final_count += count
 
 
 cdef inline int32_t* find_slot(Outcome* first, int bits, int32_t next_state) noexcept nogil:

@@ -15,6 +15,10 @@ TRANSITION_DTYPE = np.dtype(
     [(name, np.float64) for name in ("count", "reward", "squared_error")]
     + [("pair", np.int32), ("next_state", np.int32)]
 )
+TIMING_DTYPE = np.dtype([
+    (name, np.float64)
+    for name in ("final_count", "final_length", "extra_duration", "duration_squares")
+])
 
 
 @cython.final
@@ -22,7 +26,7 @@ cdef class TransitionCounts:
     """Indexed by the cells and rows of one value table, and guarded by its lock."""
 
     def __cinit__(self):
-        self.pair_buffer, self.outcome_buffer = Buffer(), Buffer()
+        self.pair_buffer, self.timing_buffer, self.outcome_buffer = Buffer(), Buffer(), Buffer()
         self.outcomes = <Outcome*>self.outcome_buffer.reserve(0)  # an empty list points here
 
     cdef Outcome* append_outcome(self, Py_ssize_t cell, int32_t next_state) except NULL nogil:
@@ -64,7 +68,7 @@ cdef class TransitionCounts:
             next_state = get_next_row(batch, t, state_of)
             self.add(cell, next_state, 1, step.reward, 0)
             if step.flags & EPISODE_END:
-                self.end_episode(length, next_state != TERMINATED)
+                self.end_episode(cell, length, next_state != TERMINATED)
                 length = 0
         return 0
 
@@ -94,22 +98,19 @@ cdef int move_outcomes(TransitionCounts counts, PairRecord* pair, int bits) exce
 cdef TransitionCounts bind_counts(ValueTable table):
     """Return the table's counts, with a record for each of its cells. Needs the table's lock."""
     cdef TransitionCounts counts = table.transitions or TransitionCounts()
-    cdef ArgmaxCache argmax
-    cdef Py_ssize_t row, size = (table.pairs.count + 1) * sizeof(PairRecord)
+    cdef Py_ssize_t size = (table.pairs.count + 1) * sizeof(PairRecord)
     counts.pairs = <PairRecord*>counts.pair_buffer.reserve(size) - START_PAIR
-    if table.transitions is None:
-        table.transitions = counts
-        for row in range(table.rows):
-            argmax = compute_argmax(&table.view, row)
-            if argmax.values[0] > argmax.values[1]:
-                counts.pairs[argmax.best].flags |= INCUMBENT
+    size = table.pairs.count * sizeof(PairTiming)
+    counts.timings = <PairTiming*>counts.timing_buffer.reserve(size)
+    table.transitions = counts
     return counts
 
 
 cdef tuple copy_counts(TransitionCounts counts, const int32_t[::1] cells):
-    """Return `(transitions, pair_flags, max_lengths)`, where pair k is `cells[k]`."""
+    """Return `(transitions, pair_flags, timings, max_lengths)`, where pair k is `cells[k]`."""
     cdef Transition[::1] transitions = np.empty(counts.outcome_count, TRANSITION_DTYPE)
     cdef uint8_t[::1] flags = np.empty(len(cells), np.uint8)
+    cdef PairTiming[::1] timings = np.empty(len(cells), TIMING_DTYPE)
     cdef const PairRecord* record = &counts.pairs[START_PAIR]
     cdef const Outcome* outcome
     cdef Py_ssize_t pair, offset, index = 0
@@ -117,17 +118,18 @@ cdef tuple copy_counts(TransitionCounts counts, const int32_t[::1] cells):
         if pair != START_PAIR:
             record = &counts.pairs[cells[pair]]
             flags[pair] = record.flags
+            timings[pair] = counts.timings[cells[pair]]
         for offset in range(record.length):
             outcome = &counts.outcomes[record.first + offset]
             transitions[index] = Transition(
                 outcome.count, outcome.reward, outcome.squared_error, pair, outcome.next_state
             )
             index += 1
-    return transitions.base, flags.base, counts.max_lengths
+    return transitions.base, flags.base, timings.base, counts.max_lengths
 
 
 def export_table(ValueTable table not None):
-    """Return `table._export()`, and `(transitions, pair_flags, max_lengths)` or None."""
+    """Return `table._export()`, and the result of `copy_counts` or None."""
     table.lock.enter(False)
     try:
         if table.transitions is None:
@@ -143,6 +145,7 @@ def merge_counts(
     PairVocabulary vocabulary not None,
     const Transition[::1] transitions not None,
     const uint8_t[::1] flags not None,
+    const PairTiming[::1] timings not None,
     max_lengths,
 ):
     """Add exported counts, which are indexed by `vocabulary`, to those of `table`."""
@@ -150,8 +153,10 @@ def merge_counts(
     cdef Transition entry
     cdef Py_ssize_t index, pair_count = len(vocabulary), state_count = len(vocabulary.states)
     cdef Py_ssize_t[2] lengths = list(max_lengths)
-    if len(flags) != pair_count:
-        raise ValueError(f"expected {pair_count} pair flags, got {len(flags)}")
+    validate_length("flags", len(flags), pair_count)
+    validate_length("timings", len(timings), pair_count)
+    if not np.isfinite(np.asarray(timings).view(np.float64)).all():
+        raise ValueError("timings must be finite")
     for index in range(len(copies)):
         entry = copies[index]
         if not (
@@ -164,14 +169,19 @@ def merge_counts(
             raise ValueError(f"transition {index} has a field out of range: {entry}")
     cdef IndexMapping mapping
     cdef TransitionCounts counts
+    cdef PairTiming* timing
     table.lock.enter(True)
     try:
         mapping = table.bind(vocabulary)
         counts = bind_counts(table)
         for index in range(2):
-            counts.end_episode(lengths[index], index)
+            counts.max_lengths[index] = max(counts.max_lengths[index], lengths[index])
         for index in range(pair_count):
-            counts.pairs[map_index(mapping.cell_of, index)].flags |= flags[index]
+            counts.pairs[map_index(mapping.cell_of, index)].flags |= flags[index] & LEGAL
+            timing = &counts.timings[map_index(mapping.cell_of, index)]
+            add_terminations(timing, timings[index].final_count, timings[index].final_length)
+            timing.extra_duration += timings[index].extra_duration
+            timing.duration_squares += timings[index].duration_squares
         for index in range(len(copies)):
             entry = copies[index]
             if entry.pair != START_PAIR:

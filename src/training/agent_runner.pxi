@@ -16,6 +16,7 @@ cdef class AgentRunner(EnvRunner):
     def __cinit__(self, adapter, max_steps, seed, Agent agent not None):
         self.agent = agent
         self.table = agent.table
+        self.reads_durations = agent.reads_durations
         self.cell_buffer = Buffer()
 
     def sample_episode(self):
@@ -50,10 +51,12 @@ cdef class AgentRunner(EnvRunner):
         try:
             self.row = TERMINATED if next_state is None else self.find_or_add_row(next_state)
             self.agent.bind_table()
+            if self.reads_durations:
+                self.agent.observe_duration(self.cell, self.duration)
             self.agent.observe_step(self.cell, reward, self.row)
         finally:
             self.table.lock.leave()
-        return 0
+        return self.agent.requests_restart
 
     cdef int end_episode(self, final_state) except -1:
         cdef ActionMask mask = ActionMask(NULL, NULL)

@@ -19,6 +19,13 @@ cdef enum:
     MIN_ROUND_EPISODES = 4
     ROUND_STEPS_PER_OUTCOME = 16  # amortises the planning and the sampler's tables
     MIN_FALLBACK_STEPS = 256
+    STRATIFIED_WORDS = 16  # of a step; any further ones are independent
+
+# The fractional parts of the square roots of the primes, in units of 2 ** -64.
+cdef uint64_t[STRATIFIED_WORDS] KRONECKER_STEPS = [
+    isqrt(prime << 128) & 0xFFFFFFFFFFFFFFFF | 1
+    for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53)
+]
 
 
 @cython.final
@@ -30,10 +37,13 @@ cdef class ExploringTrainer(StreamingTrainer):
     cdef Py_ssize_t round_end  # in totals.steps
     cdef Py_ssize_t coverage_round_count
     cdef double round_epsilon
+    cdef uint64_t shift_key
 
     def __cinit__(self):
         self.explorer = <Explorer?>self.agent
         self.row_buffer = Buffer()
+        if self.explorer.stratifies:
+            self.shift_key = draw_word(&self.stream.generator)
         self.row_buffer.reserve(self.space.action_count * sizeof(double))
 
     cdef int sample_batch(self, Py_ssize_t quota) except -1 nogil:
@@ -44,6 +54,30 @@ cdef class ExploringTrainer(StreamingTrainer):
             due = sample_round(self, quota)
         self.has_stopped = self.transition_counter is None and self.explorer.rejects_markov()
         return due | self.has_stopped
+
+    cdef Py_ssize_t take_step(
+        self, Py_ssize_t state, Py_ssize_t action, Py_ssize_t cell, double* reward
+    ) except -3 nogil:
+        """If the explorer stratifies, sample n of a pair draws point n of a Kronecker sequence.
+
+        Each state shifts the sequence at random, so every sample has the right distribution. The
+        frequencies of the outcomes converge faster, and their errors cancel between actions.
+        """
+        if not self.explorer.stratifies:
+            return self.stream.step(action, reward)
+        cdef GeneratorState* generator = &self.stream.generator
+        cdef uint64_t key = compute_word(self.shift_key, self.agent.table.view.state_of[cell])
+        cdef uint64_t count = <uint64_t>self.explorer.counts.pairs[cell].count
+        if generator.unread < STRATIFIED_WORDS:
+            generator.unread = 0
+            draw_word(generator)  # refills the buffer
+        cdef Py_ssize_t index, unread = generator.unread
+        cdef uint64_t* words = &generator.buffer[BUFFERED_WORDS - unread]
+        for index in range(STRATIFIED_WORDS):
+            words[index] = compute_word(key, index) + count * KRONECKER_STEPS[index]
+        state = self.stream.step(action, reward)
+        generator.unread = min(generator.unread, unread - STRATIFIED_WORDS)
+        return state
 
 
 cdef inline double compute_round_steps(ExploringTrainer self) noexcept nogil:
@@ -59,6 +93,8 @@ cdef inline double compute_round_steps(ExploringTrainer self) noexcept nogil:
 cdef inline bint should_stream(ExploringTrainer self) noexcept nogil:
     cdef double steps = self.explorer.step_count
     cdef double round_episodes = compute_round_steps(self) / self.mean_length
+    if self.explorer.may_focus:  # a round has no durations, stratification or restarts
+        return True
     if steps < MIN_STREAMED_STEPS or round_episodes < MIN_ROUND_EPISODES:
         return True
     return (
@@ -81,7 +117,7 @@ cdef int sample_round(ExploringTrainer self, Py_ssize_t quota) except -1 nogil:
         self.explorer.choose_criterion()
         freeze_policy(self)
     if self.explorer.coverage_share:
-        scheduled_epsilon = self.sampler.epsilon * (self.explorer.criterion == OPTIMISTIC)
+        scheduled_epsilon = self.sampler.epsilon * (self.explorer.criterion != COVERAGE)
         self.sampler.set_epsilon(max(self.round_epsilon, scheduled_epsilon))
     self.step_limit = min(self.step_limit, self.round_end)
     return self.run_batch(min(quota, self.improve_every or quota), 0, False)
@@ -93,7 +129,7 @@ cdef double choose_epsilon(ExploringTrainer self) noexcept nogil:
     Every other coverage round has about one random action per episode, or an action that leads to
     many rare states would leave the other actions of its state unsampled.
     """
-    if self.explorer.criterion == OPTIMISTIC:
+    if self.explorer.criterion != COVERAGE:
         return min(
             MAX_OPTIMISTIC_EPSILON, self.explorer.counts.tried_count / (self.round_end + 1.0)
         )

@@ -32,19 +32,22 @@ cdef class StreamingTrainer(Trainer):
         cdef bint exploring_starts = self.sampler.exploring_starts
         cdef Py_ssize_t state = self.resolve_state(self.stream.reset(exploring_starts))
         cdef double epsilon = 1 if exploring_starts else self.sampler.epsilon
-        cdef Py_ssize_t action, size = 0
+        cdef Py_ssize_t action, cell, size = 0
         cdef Step* step = NULL
         cdef int due = 0
         self.agent.begin_episode()
-        while state != TERMINATED and size < self.max_steps:
+        while state != TERMINATED and size < self.max_steps and not self.agent.requests_restart:
             step = <Step*>self.step_buffer.reserve((size + 1) * sizeof(Step)) + size
             action = self.agent.select_action(
                 self.agent_mapping.get_action_row(state), epsilon, &self.stream.generator
             )
             step[0] = Step(0, state * self.space.action_count + action, 0)
-            state = self.resolve_state(self.stream.step(action, &step.reward))
+            cell = map_index(self.agent_mapping.cell_of, step.pair)
+            state = self.resolve_state(self.take_step(state, action, cell, &step.reward))
+            if self.agent.reads_durations:
+                self.agent.observe_duration(cell, self.stream.duration)
             self.agent.observe_step(
-                map_index(self.agent_mapping.cell_of, step.pair),
+                cell,
                 step.reward,
                 TERMINATED if state == TERMINATED else map_index(self.agent_mapping.row_of, state),
             )
@@ -60,6 +63,11 @@ cdef class StreamingTrainer(Trainer):
         self.agent.end_episode(state != TERMINATED, final_mask)
         self.finish_episode(<Step*>self.step_buffer.data, size)
         return due
+
+    cdef Py_ssize_t take_step(
+        self, Py_ssize_t state, Py_ssize_t action, Py_ssize_t cell, double* reward
+    ) except -3 nogil:
+        return self.stream.step(action, reward)
 
     cdef inline Py_ssize_t resolve_state(self, Py_ssize_t state) except -2 nogil:
         if state == NEW_STATE:

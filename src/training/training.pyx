@@ -14,6 +14,8 @@ from mcx._core.planning cimport *
 from mcx._core.rng cimport *
 from mcx._core.values cimport *
 
+from math import isqrt
+
 import numpy as np
 
 include "packed_table.pxi"

@@ -87,7 +87,8 @@ def test_a_checkpoint_drops_untried_pairs_and_keeps_the_counts(tmp_path):
     policy = mcx.train("Taxi-v4", episodes=5, gamma=0.9, seed=0).policy
     policy.save(tmp_path / "policy.mcx")
     loaded, more = mcx.Policy.load(tmp_path / "policy.mcx"), [(1, 0, 1.0)]
-    first, second = (learn_episodes([more], table).to_frame() for table in (policy, loaded))
+    frames = (learn_episodes([more], table).to_frame() for table in (policy, loaded))
+    first, second = (frame.set_index(["state", "action"]).sort_index() for frame in frames)
     assert first.visits.equals(second.visits)
     assert first.value.tolist() == pytest.approx(second.value.tolist())
 

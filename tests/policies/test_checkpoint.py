@@ -24,6 +24,7 @@ from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon
 
 FORMAT_1 = Path(__file__).parent / "format-1.mcx"
 FORMAT_2 = Path(__file__).parent / "format-2.mcx"
+FORMAT_2_PLAN = Path(__file__).parent / "format-2-plan.mcx"
 Point = namedtuple("Point", "x y")
 Suit = enum.IntEnum("Suit", "CLUBS HEARTS")
 Move = enum.StrEnum("Move", "LEFT")
@@ -223,10 +224,16 @@ def test_the_format_2_fixture_loads_its_values():
     assert (policy.actions("last"), policy.actions("loop")) == ({"stick": 1}, {"hit": 2})
 
 
-def test_the_format_2_fixture_loads_its_counts_incumbents_and_objective():
-    policy = mcx.Policy.load(FORMAT_2)
+def test_a_format_2_plan_loads_its_objective():
+    """At gamma 0.5, it counted 3 steps that stayed in "loop" with reward 1."""
+    policy = mcx.Policy.load(FORMAT_2_PLAN)
     policy.update("loop", "hit", -1)
-    policy.merge(mcx.Policy.load(FORMAT_2))  # plans again, for the stored gamma
+    policy.merge(mcx.Policy.load(FORMAT_2_PLAN))  # plans again, for the stored gamma
+    assert (policy.value("loop", "hit"), policy.visits("loop", "hit")) == (2, 6)
+
+
+def test_the_format_2_fixture_loads_its_counts_and_keeps_its_given_actions():
+    policy = mcx.Policy.load(FORMAT_2).merge(mcx.Policy.load(FORMAT_2))
     assert (policy.value("loop", "hit"), policy.visits("loop", "hit")) == (2, 6)
     assert {policy.best_action(state) for state in EVERY_KIND} == {"hit"}
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mcx._core.episodes import PairVocabulary
-from mcx._core.planning import TRANSITION_DTYPE
+from mcx._core.planning import TIMING_DTYPE, TRANSITION_DTYPE
 from mcx._core.values import RETURN_STATS_DTYPE
 from mcx.common.validation import check_count, check_gamma
 from mcx.mdp.action_schedule import NO_ACTION, ActionSchedule, get_action_dtype
@@ -25,6 +25,7 @@ INDEX_DTYPE = np.dtype(np.int32)
 COUNTS_HEADER = struct.Struct("<qqqdq")  # two episode lengths; an objective's horizon, gamma, kind
 NO_OBJECTIVE, DISCOUNTED, FINITE_HORIZON, TIME_DEPENDENT, AVERAGE_REWARD = range(5)
 NO_HORIZON = -1
+KEPT_ACTION = 2  # a pair flag of format 2: the action is from a given policy, not from the counts
 
 
 def write_checkpoint(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
@@ -78,7 +79,9 @@ def _drop_unlearnt(snapshot: Snapshot) -> Snapshot:
     if counts is not None:
         for field, keep in ("pair", keep_pair), ("next_state", keep_state):
             counts.transitions[field] = renumber(counts.transitions[field], keep)
-        counts = counts._replace(pair_flags=counts.pair_flags[keep_pair])
+        counts = counts._replace(
+            pair_flags=counts.pair_flags[keep_pair], timings=counts.timings[keep_pair]
+        )
     state_cells = state_cells.compress(keep_state[: len(state_cells)])
     return Snapshot(actions, vocabulary, cells.compress(keep_pair), state_cells, counts, schedule)
 
@@ -101,7 +104,9 @@ def _pack_snapshot(snapshot: Snapshot) -> Iterator[Section]:
         yield b""
     else:
         yield COUNTS_HEADER.pack(*counts.max_lengths, *_pack_objective(counts.objective))
-        yield from map(_pack_array, (counts.transitions, counts.pair_flags))
+        yield from map(_pack_array, (counts.transitions, counts.pair_flags, counts.timings))
+        yield from pack_labels(list(counts.mask_counts))
+        yield _pack_array(np.array(list(counts.mask_counts.values()), np.int64))
     if schedule is None:
         yield b""
     else:
@@ -120,13 +125,7 @@ def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
     cells, state_cells = unpack_array(RETURN_STATS_DTYPE), unpack_array(RETURN_STATS_DTYPE)
     counts = None
     if version >= 2 and (header := next(sections)):
-        *max_lengths, horizon, gamma, kind = COUNTS_HEADER.unpack(header)
-        if version == 2:
-            kind = FINITE_HORIZON if isnan(gamma) else DISCOUNTED
-            kind = NO_OBJECTIVE if horizon == NO_HORIZON else kind
-            gamma = 1.0 if isnan(gamma) else gamma
-        transitions, flags = unpack_array(TRANSITION_DTYPE), unpack_array(np.uint8)
-        counts = Counts(transitions, flags, max_lengths, _unpack_objective(horizon, gamma, kind))
+        counts = _unpack_counts(version, header, sections)
     schedule = _unpack_schedule(sections, actions) if version >= 3 else None
     if next(sections, None) is not None:
         raise ValueError("there are too many sections")
@@ -135,6 +134,23 @@ def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
         raise ValueError("a pair occurs twice")
     declared_actions = actions if is_declared else None
     return Snapshot(declared_actions, vocabulary, cells, state_cells, counts, schedule)
+
+
+def _unpack_counts(version: int, header: memoryview, sections: Iterator[memoryview]) -> Counts:
+    *max_lengths, horizon, gamma, kind = COUNTS_HEADER.unpack(header)
+    transitions = _unpack_array(sections, TRANSITION_DTYPE)
+    flags = _unpack_array(sections, np.uint8)
+    if version == 2:
+        kind = FINITE_HORIZON if isnan(gamma) else DISCOUNTED
+        kind = NO_OBJECTIVE if horizon == NO_HORIZON or (flags & KEPT_ACTION).any() else kind
+        objective = _unpack_objective(horizon, 1.0 if isnan(gamma) else gamma, kind)
+        timings = np.zeros(len(flags), TIMING_DTYPE)
+        return Counts(transitions, flags, timings, max_lengths, objective, {})
+    timings = _unpack_array(sections, TIMING_DTYPE)
+    masks = [(state, tuple(actions)) for state, actions in unpack_labels(sections)]
+    mask_counts = dict(zip(masks, _unpack_array(sections, np.int64).tolist(), strict=True))
+    objective = _unpack_objective(horizon, gamma, kind)
+    return Counts(transitions, flags, timings, max_lengths, objective, mask_counts)
 
 
 def _unpack_distinct_labels(sections: Iterator[memoryview]) -> list[Any]:
