@@ -30,7 +30,7 @@ class ValueIterator:
         self, mdp: SparseRows, rewards: FloatArray, initial_values: FloatArray
     ) -> None: ...
     def iterate_relative_values(
-        self, start: FloatArray, tolerance: float
+        self, start: FloatArray, tolerance: float, evaluates: bool
     ) -> tuple[NDArray[np.int64], FloatArray, float, bool]: ...
     def run_backward_induction(
         self,

@@ -26,6 +26,7 @@ lazy from mcx.mdp.linear_solver import (
 )
 
 _GAIN_TOLERANCE = 1e-10  # relative
+_MIN_EVALUATED_STATES = 1000  # with fewer, their mean change is a poor estimate of the gain
 _MIN_RELATIVE_DURATION = 1e-12
 _OCCUPANCY_GAMMA = 0.999
 _OCCUPANCY_TOLERANCE = 0.1
@@ -62,8 +63,12 @@ def charge_durations(mdp: SparseMDP, gain: float) -> SparseMDP:
 
 def iterate_relative_values(mdp: SparseMDP) -> tuple[GainIterate, bool]:
     """Run relative value iteration while it is fast. Also return whether the result is optimal."""
-    iterator = ValueIterator(mdp.rows, mdp.pair_reward, np.zeros(mdp.state_count))
-    pairs, values, gain, is_optimal = iterator.iterate_relative_values(mdp.start, _GAIN_TOLERANCE)
+    for evaluates in (True, False) if mdp.state_count >= _MIN_EVALUATED_STATES else (False,):
+        iterator = ValueIterator(mdp.rows, mdp.pair_reward, np.zeros(mdp.state_count))
+        result = iterator.iterate_relative_values(mdp.start, _GAIN_TOLERANCE, evaluates)
+        pairs, values, gain, is_optimal = result
+        if is_optimal:
+            break
     durations = mdp.get_durations()[mdp.pair_reward > -np.inf]
     is_optimal &= bool(np.ptp(durations) <= _GAIN_TOLERANCE * durations.max())
     return GainIterate(pairs, np.full(len(pairs), gain / durations.mean()), values), is_optimal
@@ -138,15 +143,14 @@ def evaluate_gains(process: SparseMDP) -> tuple[FloatArray, FloatArray, FloatArr
         return sum_until_reference(matrix @ rates)
 
     references = _find_frequent_states(matrix, classes, np.ones(len(rewards)))
-    times = sum_until_reference(durations)
+    times, totals = sum_until_reference(np.c_[durations, rewards]).T
     if not times[references].max() <= _MAX_RECURRENCE_RATIO * durations.sum():
         # The chain spends its time far from a reference, whose sums would then cancel.
         references = _find_frequent_states(
             matrix, classes, np.fmin(times, np.finfo(float).max ** 0.5)
         )
-        times = sum_until_reference(durations)
+        times, totals = sum_until_reference(np.c_[durations, rewards]).T
     with np.errstate(all="ignore"):
-        totals = sum_until_reference(rewards)
         gains = average_over_classes(totals)
         values, magnitudes = totals - gains * times, np.abs(totals) + np.abs(gains) * times
         if len(references) > 1:  # classes are comparable once each has the mean value 0

@@ -32,7 +32,7 @@ def compute_optimal_policy(
     The values are finite, with one strict maximum in each row. Under a time limit, they are those
     of step 0.
     """
-    model = model.restrict_pairs(model.legal[model.observation_of].ravel())
+    model = model.restrict_pairs(model.legal.take(model.observation_of, axis=0).ravel())
     has_hidden_states = len(model.observations) < model.state_count
     if has_hidden_states:
         objective = _remove_time_limit(model, objective)
@@ -52,16 +52,15 @@ def compute_optimal_policy(
         _raise_infinite_value_error(model, state, "risks an endless loop under every policy")
 
     values = (model.pair_reward + solution.continuations).reshape(model.state_count, -1)
-    actions: IndexArray = pairs - model.state_offsets[:-1]
     if has_hidden_states:
         values, actions = _solve_over_observations(model, values, pairs, objective.gamma)
+        pairs = np.arange(0, values.size, len(model.actions)) + actions
     # A Policy holds finite values, so -inf becomes a value below all others.
     if (infinite := np.isinf(values)).any():
         values[infinite] = min(-MAX_REWARD, 2 * values[~infinite].min())
-    best_pairs = np.arange(len(values)), actions
-    best_values = values[best_pairs]
+    best_values = values.take(pairs)
     np.minimum(values, np.nextafter(best_values, -np.inf)[:, None], out=values)
-    values[best_pairs] = best_values
+    values.put(pairs, best_values)
     return values, schedule
 
 

@@ -44,9 +44,13 @@ class LinearSolution(NamedTuple):
 def solve_linear_system(
     matrix: Matrix, reward: FloatArray, termination: FloatArray
 ) -> LinearSolution:
-    """Solve exactly. `termination` is 1 minus each row sum, computed without cancellation."""
+    """Solve exactly, for `reward[state]` or for each column of `reward[state, column]`.
+
+    `termination` is 1 minus each row sum, computed without cancellation.
+    """
     with np.errstate(all="ignore"):
-        return _solve_by_elimination(matrix.tocsr(), termination, reward)
+        solution = _solve_by_elimination(matrix.tocsr(), termination, np.c_[reward])
+    return LinearSolution(*(each.reshape(reward.shape) for each in solution))
 
 
 def approximate_linear_system(
@@ -85,9 +89,9 @@ def _solve_by_elimination(
         matrix = matrix - build_diagonal(matrix.diagonal())
         exit_probability = matrix.sum(axis=1) + termination
         matrix.data /= exit_probability.repeat(np.diff(matrix.indptr))
-        termination, reward = termination / exit_probability, reward / exit_probability
+        termination, reward = termination / exit_probability, reward / exit_probability[:, None]
         if not matrix.nnz:
-            solution = LinearSolution(reward, np.zeros(len(reward)))
+            solution = LinearSolution(reward, np.zeros_like(reward))
             break
         chosen = _find_independent_states(matrix, forced)
         is_small = len(reward) <= _MAX_FILL_IN_STATES
@@ -101,7 +105,7 @@ def _solve_by_elimination(
         termination = termination[~chosen] + incoming @ termination[chosen]
         reward = reward[~chosen] + incoming @ reward[chosen]
     for chosen, outgoing, reward in reversed(eliminated):
-        values, errors = np.empty((2, len(chosen)))
+        values, errors = np.empty((2, len(chosen), reward.shape[1]))
         values[~chosen], errors[~chosen] = solution
         values[chosen] = reward + outgoing @ solution.values
         errors[chosen] = outgoing @ solution.errors
@@ -161,13 +165,24 @@ def _solve_by_lu(
     if not errors.max() <= MAX_RELATIVE_ERROR:
         return None
     values = factors.solve(reward)
-    return LinearSolution(values, errors * np.abs(values))
+    return LinearSolution(values, errors[:, None] * np.abs(values))
 
 
 def _solve_by_refinement(
     matrix: Matrix, termination: FloatArray, reward: FloatArray
 ) -> LinearSolution | None:
-    """Correct the values for as long as the residual falls."""
+    """Correct each column's values for as long as its residual falls."""
+    values, errors = np.empty((2, *reward.shape))
+    for column in range(reward.shape[1]):
+        if (solution := _refine_column(matrix, termination, reward[:, column])) is None:
+            return None
+        values[:, column], errors[:, column] = solution
+    return LinearSolution(values, errors)
+
+
+def _refine_column(
+    matrix: Matrix, termination: FloatArray, reward: FloatArray
+) -> LinearSolution | None:
     # GCROT diverges on a nearly singular system, whose recycled directions lose their accuracy.
     method = partial(linalg.bicgstab, rtol=_REFINEMENT_TOLERANCE, maxiter=_REFINEMENT_ITERATIONS)
     sources = expand_offsets(matrix.indptr)

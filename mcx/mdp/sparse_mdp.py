@@ -118,6 +118,8 @@ class SparseMDP:
 
     def restrict_pairs(self, allowed: BoolArray) -> Self:
         """Return the MDP in which only the `allowed` pairs remain available."""
+        if allowed.all():
+            return self  # with its cached properties
         return replace(self, pair_reward=np.where(allowed, self.pair_reward, -np.inf))
 
     def apply_policy(self, policy: FloatArray | BoolArray) -> SparseMDP:

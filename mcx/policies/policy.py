@@ -13,11 +13,11 @@ lazy import pandas as pd
 
 from mcx._core.episodes import PairVocabulary, encode_labels, validate_number
 from mcx._core.planning import export_table, merge_counts
-from mcx._core.values import RETURN_STATS_DTYPE, ValueTable
+from mcx._core.values import ValueTable
 from mcx.common.labels import normalize_label
 from mcx.common.limits import MAX_ACTIONS
 from mcx.common.optional_packages import require_package
-from mcx.common.types import BoolArray, FloatArray
+from mcx.common.types import FloatArray
 from mcx.common.validation import check_count, find_first
 from mcx.mdp.action_schedule import ActionSchedule
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, MaskCounts, Plan, update_values
@@ -254,13 +254,6 @@ class Policy(ValueTable):
         transitions = counts.transitions[counts.transitions["count"] != 0]
         merge_counts(self, vocabulary, transitions, *counts[1:4])
         self._mask_counts = Counter(self._mask_counts) + Counter(counts.mask_counts)
-
-    def _assign_pairs(
-        self, vocabulary: PairVocabulary, values: FloatArray, known: BoolArray | bool = True
-    ) -> None:
-        cells = np.zeros(len(values), RETURN_STATS_DTYPE)
-        cells["shift"], cells["status"] = np.where(known, values, 0), known
-        self._merge_stats(vocabulary, cells, cells[:0])
 
     def _update_values(
         self,

@@ -48,14 +48,14 @@ cdef class PolicySweeper:
         self.state_count = mdp.state_count
         self.is_symmetric = is_symmetric
         self.earlier_values = np.empty((2, self.state_count))
-        self.buffers = []
-        self.order = <int32_t*>self.allocate(self.state_count, sizeof(int32_t))
-        self.first_rows = <int64_t*>self.allocate(self.state_count + 1, sizeof(int64_t))
-        self.pair_rewards = <double*>self.allocate(mdp.pair_count, sizeof(double))
-        self.policy_rewards = <double*>self.allocate(self.state_count, sizeof(double))
-        self.pairs = self.allocate_rows(mdp.pair_count, mdp.outcome_count)
-        self.policy = self.allocate_rows(self.state_count, mdp.outcome_count + self.state_count)
-        self.policy.ends = <int64_t*>self.allocate(self.state_count, sizeof(int64_t))
+        self.buffers = buffers = []
+        self.order = <int32_t*>allocate_array(buffers, self.state_count, sizeof(int32_t))
+        self.first_rows = <int64_t*>allocate_array(buffers, self.state_count + 1, sizeof(int64_t))
+        self.pair_rewards = <double*>allocate_array(buffers, mdp.pair_count, sizeof(double))
+        self.policy_rewards = <double*>allocate_array(buffers, self.state_count, sizeof(double))
+        self.pairs = allocate_rows(buffers, mdp.pair_count, mdp.outcome_count)
+        self.pairs.ends = self.pairs.begins + 1
+        self.policy = allocate_rows(buffers, self.state_count, mdp.outcome_count + self.state_count)
 
         cdef Py_ssize_t position, state, pair, capacity, row = 0
         cdef bint is_unknown
@@ -72,18 +72,6 @@ cdef class PolicySweeper:
             self.first_rows[position + 1] = row
             self.policy.begins[position + 1] = self.policy.begins[position] + capacity
             self.select_row(position, NO_PAIR)
-
-    cdef void* allocate(self, Py_ssize_t count, Py_ssize_t item_size) except NULL:
-        cdef unsigned char[::1] memory = np.empty((count + 1) * item_size, np.uint8)
-        self.buffers.append(memory)
-        return &memory[0]
-
-    cdef OutcomeRows allocate_rows(self, Py_ssize_t row_count, Py_ssize_t outcome_count) except *:
-        cdef int64_t* offsets = <int64_t*>self.allocate(row_count + 1, sizeof(int64_t))
-        cdef int32_t* next_states = <int32_t*>self.allocate(outcome_count, sizeof(int32_t))
-        cdef double* weights = <double*>self.allocate(outcome_count, sizeof(double))
-        offsets[0] = 0
-        return OutcomeRows(offsets, offsets + 1, next_states, weights)
 
     cdef inline void copy_pair(
         self, Py_ssize_t row, const OutcomeRows* source, Py_ssize_t pair, Py_ssize_t state,
@@ -114,14 +102,8 @@ cdef class PolicySweeper:
         self.pair_rewards[row] = scale * reward
 
     cdef inline void select_row(self, Py_ssize_t position, Py_ssize_t row) noexcept nogil:
-        cdef Py_ssize_t outcome, end = self.policy.begins[position]
         self.policy_rewards[position] = 0 if row == NO_PAIR else self.pair_rewards[row]
-        if row != NO_PAIR:
-            for outcome in range(self.pairs.begins[row], self.pairs.ends[row]):
-                self.policy.next_states[end] = self.pairs.next_states[outcome]
-                self.policy.weights[end] = self.pairs.weights[outcome]
-                end += 1
-        self.policy.ends[position] = end
+        copy_row(&self.policy, position, &self.pairs, row)
 
     cdef inline void follow_state(self, Py_ssize_t position, Py_ssize_t state) noexcept nogil:
         """Give the state at `position` the value of `state`."""

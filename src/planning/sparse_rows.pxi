@@ -22,6 +22,36 @@ cdef inline double compute_expectation(
     return total
 
 
+cdef inline void copy_row(
+    OutcomeRows* target, Py_ssize_t target_row, const OutcomeRows* source, Py_ssize_t row
+) noexcept nogil:
+    """Overwrite `target_row`, which must have the capacity. NO_PAIR has no outcomes."""
+    cdef Py_ssize_t outcome, end = target.begins[target_row]
+    if row != NO_PAIR:
+        for outcome in range(source.begins[row], source.ends[row]):
+            target.next_states[end] = source.next_states[outcome]
+            target.weights[end] = source.weights[outcome]
+            end += 1
+    target.ends[target_row] = end
+
+
+cdef void* allocate_array(list buffers, Py_ssize_t count, Py_ssize_t item_size) except NULL:
+    """Return uninitialised memory, which `buffers` keeps alive."""
+    cdef unsigned char[::1] memory = np.empty((count + 1) * item_size, np.uint8)
+    buffers.append(memory)
+    return &memory[0]
+
+
+cdef OutcomeRows allocate_rows(list buffers, Py_ssize_t row_count, Py_ssize_t capacity) except *:
+    cdef OutcomeRows rows
+    rows.begins = <int64_t*>allocate_array(buffers, row_count + 1, sizeof(int64_t))
+    rows.ends = <int64_t*>allocate_array(buffers, row_count, sizeof(int64_t))
+    rows.next_states = <int32_t*>allocate_array(buffers, capacity, sizeof(int32_t))
+    rows.weights = <double*>allocate_array(buffers, capacity, sizeof(double))
+    rows.begins[0] = 0
+    return rows
+
+
 cdef inline int validate_length(str name, Py_ssize_t length, Py_ssize_t expected) except -1:
     if length != expected:
         raise ValueError(f"{name} must have length {expected}, got {length}")
@@ -132,20 +162,3 @@ cdef class SparseRows:
                     next_state = self.rows.next_states[outcome]
                     mask[pair] |= next_state != TERMINATED and levels[next_state] < levels[state]
         return mask.base
-
-    cdef SparseRows select_pairs(self, const int64_t[::1] pairs):
-        """Return a copy of one pair's row for each state. NO_PAIR has no outcomes."""
-        cdef int64_t[::1] offsets = np.zeros(self.state_count + 1, np.int64)
-        cdef Py_ssize_t state, outcome, source
-        for state in range(self.state_count):
-            offsets[state + 1] = offsets[state]
-            if 0 <= pairs[state] < self.pair_count:
-                offsets[state + 1] += self.rows.ends[pairs[state]] - self.rows.begins[pairs[state]]
-        cdef int32_t[::1] next_states = np.empty(offsets[self.state_count], np.int32)
-        cdef double[::1] weights = np.empty(len(next_states))
-        for state in range(self.state_count):
-            for outcome in range(offsets[state], offsets[state + 1]):
-                source = self.rows.begins[pairs[state]] + outcome - offsets[state]
-                next_states[outcome] = self.rows.next_states[source]
-                weights[outcome] = self.rows.weights[source]
-        return SparseRows(np.arange(len(offsets), dtype=np.int64), offsets, next_states, weights)

@@ -2,7 +2,7 @@
 
 cdef enum:
     STEPS_PER_ROUND = 16  # of relative value iteration
-    READS_PER_COPY = 2  # of each state's best row, which repay a compact copy of those rows
+    SWEEPS_PER_ROUND = 5  # of Gauss-Seidel evaluation
 
 cdef double MAX_ROUND_CONTRACTION = 0.75  # iteration that converges more slowly is abandoned
 cdef double ROUNDING_SPAN = 2.0 ** -48  # relative to the values
@@ -36,11 +36,13 @@ cdef class ValueIterator:
     best pair (Hastings, 1976). That pair is read from a compact copy, which may fit in the cache.
     """
 
-    cdef SparseRows mdp, copied_rows
+    cdef SparseRows mdp
+    cdef OutcomeRows copied_rows  # by state, each with the capacity for any pair of its state
     cdef const double[::1] rewards
     cdef double[::1] values, updated  # each after a 0, which is the value of termination
     cdef int64_t[::1] best_pairs, copied_pairs
-    cdef Py_ssize_t uncopied_reads
+    cdef double[::1] copied_rewards
+    cdef list buffers
     cdef double total_span  # the sum, over the steps so far, of the range of the changes in value
     cdef double[::1] expiries  # the total_span up to which each state's best pair stays the best
     cdef double least_change, greatest_change, least_size  # of the values in the last step
@@ -52,13 +54,23 @@ cdef class ValueIterator:
         const double[::1] initial_values not None,
     ):
         validate_length("rewards", len(rewards), mdp.pair_count)
-        self.mdp = self.copied_rows = mdp
+        self.mdp = mdp
         self.rewards = rewards
         self.values = mdp.pad_values(initial_values)
         self.updated = self.values.copy()
         self.best_pairs = np.full(mdp.state_count, NO_PAIR, np.int64)
         self.copied_pairs = self.best_pairs.copy()
         self.expiries = np.full(mdp.state_count, -INFINITY)
+        self.copied_rewards = self.expiries.copy()
+        self.buffers = []
+        self.copied_rows = allocate_rows(self.buffers, mdp.state_count, mdp.outcome_count)
+        cdef Py_ssize_t state, pair, capacity
+        for state in range(mdp.state_count):
+            capacity = 0
+            for pair in range(mdp.state_offsets[state], mdp.state_offsets[state + 1]):
+                capacity = max(capacity, mdp.rows.ends[pair] - mdp.rows.begins[pair])
+            self.copied_rows.ends[state] = self.copied_rows.begins[state]
+            self.copied_rows.begins[state + 1] = self.copied_rows.begins[state] + capacity
 
     def run_backward_induction(
         self,
@@ -97,7 +109,6 @@ cdef class ValueIterator:
             elif not has_converged:
                 if is_scheduled or (pairs is not None and time == step_count - 1):
                     self.best_pairs[:] = pairs[time if is_scheduled else 0]
-                    self.uncopied_reads = 0
                 if outcome_rewards is None:
                     self.back_up_states(gamma, NULL)
                 else:
@@ -115,75 +126,106 @@ cdef class ValueIterator:
             PyErr_CheckSignals()
         return np.asarray(self.values)[1:], has_converged
 
-    def iterate_relative_values(self, const double[::1] start not None, double tolerance):
+    def iterate_relative_values(
+        self, const double[::1] start not None, double tolerance, bint evaluates
+    ):
         """Return the pairs, the values, the reward per step, and whether they have converged.
 
         Termination restarts the chain from `start`, over which the values have mean 0. The least
         and the greatest change bound every optimal gain, and must agree to `tolerance`.
+        With `evaluates`, a round is one step and then Gauss-Seidel sweeps under its best pairs.
         """
         validate_length("start", len(start), self.mdp.state_count)
         cdef Py_ssize_t state, step = 0
-        cdef double span, offset, gain = 0, previous_span = INFINITY
+        cdef double span, mean_change, gain = 0, previous_span = INFINITY
         while self.mdp.pair_count:
             self.back_up_states(1, NULL)
             self.finish_step(0, False)
             span = self.greatest_change - self.least_change
             gain = self.least_change + span / 2
             step += 1
-            if step % STEPS_PER_ROUND == 0:
+            if span <= tolerance * fabs(gain):
+                self.center_values(start)
+                return self.best_pairs.base, np.asarray(self.values)[1:], gain, True
+            if evaluates or step % STEPS_PER_ROUND == 0:
                 if not span < MAX_ROUND_CONTRACTION * previous_span:
                     break
                 previous_span = span
+            if evaluates:
+                mean_change = np.subtract(self.values, self.updated).sum() / len(start)
+                self.center_values(start)
+                self.sweep_best_pairs(mean_change)
+            elif step % STEPS_PER_ROUND == 0:
                 # One damped step in each round makes a periodic chain converge.
                 for state in range(len(self.values)):
                     self.values[state] = (self.values[state] + self.updated[state]) / 2
-            offset = 0
-            for state in range(len(start)):
-                offset += start[state] * self.values[state + 1]
-            for state in range(len(start)):
-                self.values[state + 1] -= offset
-            if span <= tolerance * fabs(gain):
-                return self.best_pairs.base, np.asarray(self.values)[1:], gain, True
+            self.center_values(start)
             PyErr_CheckSignals()
         return self.best_pairs.base, np.asarray(self.values)[1:], gain, False
 
-    cdef inline int back_up_states(self, double gamma, const double* outcome_rewards) except -1:
-        if self.uncopied_reads >= READS_PER_COPY * self.mdp.state_count and not outcome_rewards:
-            self.copied_rows = self.mdp.select_pairs(self.best_pairs)
-            self.copied_pairs[:] = self.best_pairs
-            self.uncopied_reads = 0
-        cdef OutcomeRows rows = self.mdp.rows, copied_rows = self.copied_rows.rows
+    cdef void center_values(self, const double[::1] start) noexcept:
+        cdef double offset = 0
+        cdef Py_ssize_t state
+        for state in range(len(start)):
+            offset += start[state] * self.values[state + 1]
+        for state in range(len(start)):
+            self.values[state + 1] -= offset
+
+    cdef void sweep_best_pairs(self, double gain) noexcept:
+        """Evaluate the best pairs in place, with `gain` subtracted from their rewards."""
+        cdef OutcomeRows rows = self.copied_rows
+        cdef const double* rewards = &self.copied_rewards[0]
+        cdef double* updated = &self.updated[0] + 1
+        cdef Py_ssize_t _sweep, state, state_count = self.mdp.state_count
+        for state in range(state_count):
+            updated[state] = self.values[state + 1]
+            if self.best_pairs[state] != self.copied_pairs[state]:
+                self.copy_pair(state, self.best_pairs[state])
+        for _sweep in range(SWEEPS_PER_ROUND):
+            for state in range(state_count):
+                if rewards[state] > -INFINITY:
+                    updated[state] = rewards[state] - gain + compute_expectation(
+                        &rows, state, updated
+                    )
+        self.finish_step(0, False)
+
+    cdef inline void copy_pair(self, Py_ssize_t state, Py_ssize_t pair) noexcept:
+        if self.mdp.state_offsets[state] <= pair < self.mdp.state_offsets[state + 1]:
+            copy_row(&self.copied_rows, state, &self.mdp.rows, pair)
+            self.copied_pairs[state] = pair
+            self.copied_rewards[state] = self.rewards[pair]
+
+    cdef inline void back_up_states(self, double gamma, const double* outcome_rewards) noexcept:
+        cdef OutcomeRows rows = self.mdp.rows, copied_rows = self.copied_rows
         cdef const int64_t* state_offsets = &self.mdp.state_offsets[0]
         cdef const double* rewards = &self.rewards[0]
         cdef const double* values = &self.values[0] + 1
         cdef double* updated = &self.updated[0] + 1
-        cdef Py_ssize_t state, pair, best_pair, uncopied_reads = 0
+        cdef Py_ssize_t state, pair, best_pair, previous_pair
         cdef double value, best, second, total_span = self.total_span
         cdef bint is_best  # a tie goes to the pair that was best with fewer steps remaining
         for state in range(self.mdp.state_count):
-            best_pair = self.best_pairs[state]
+            best_pair = previous_pair = self.best_pairs[state]
             best = second = -INFINITY
             if not total_span < self.expiries[state]:
                 for pair in range(state_offsets[state], state_offsets[state + 1]):
                     value = compute_continuation(&rows, pair, values, gamma, outcome_rewards)
                     value += rewards[pair]
-                    is_best = (value > best) | ((value == best) & (pair == self.best_pairs[state]))
-                    best_pair = pair if is_best else best_pair
-                    second = max(second, min(best, value))
+                    is_best = (value > best) | ((value >= best) & (pair == previous_pair))
+                    best_pair += is_best * (pair - best_pair)  # a branch would be mispredicted
+                    second = min(best, max(second, value))
                     best = max(best, value)
                 self.best_pairs[state] = best_pair
                 self.expiries[state] = total_span + (best - second)
-            elif not 0 <= best_pair < self.mdp.pair_count:
-                pass
             elif best_pair == self.copied_pairs[state]:
-                best = rewards[best_pair] + gamma * compute_expectation(&copied_rows, state, values)
-            else:
+                best = gamma * compute_expectation(&copied_rows, state, values)
+                best += self.copied_rewards[state]
+            elif state_offsets[state] <= best_pair < state_offsets[state + 1]:
                 best = compute_continuation(&rows, best_pair, values, gamma, outcome_rewards)
                 best += rewards[best_pair]
-                uncopied_reads += 1
+                if outcome_rewards == NULL:
+                    self.copy_pair(state, best_pair)
             updated[state] = best
-        self.uncopied_reads += uncopied_reads
-        return 0
 
     cdef bint finish_step(self, double tolerance, bint terminates) noexcept:
         """Give the unknown states a value, and return whether the values have converged."""

@@ -354,6 +354,29 @@ cdef class ValueTable:
         finally:
             self.lock.leave()
 
+    def _assign_pairs(
+        self,
+        PairVocabulary vocabulary not None,
+        const double[::1] values not None,
+        const uint8_t[::1] known not None,
+    ):
+        """Merge `values`, with no visits, into the `known` pairs."""
+        if not len(values) == len(known) == len(vocabulary):
+            raise ValueError(f"values and known must have length {len(vocabulary)}")
+        if not np.isfinite(values).all(where=np.asarray(known, bool)):
+            raise ValueError("values must be finite where known is true")
+        cdef ReturnStats cell = EMPTY_STATS
+        cdef Py_ssize_t k
+        self.lock.enter(True)
+        try:
+            mapping = self.bind(vocabulary)
+            for k in range(len(values)):
+                if known[k]:
+                    cell.shift, cell.status = values[k], NEEDS_MERGE
+                    merge_stats(&self.view.cells[map_index(mapping.cell_of, k)], &cell)
+        finally:
+            self.lock.leave()
+
     def _clear_values(self):
         """Mark every pair as not learnt."""
         cdef Py_ssize_t cell

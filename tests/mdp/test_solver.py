@@ -6,6 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
+from mcx.mdp.average_reward import iterate_policies, iterate_relative_values
 from mcx.mdp.backward_induction import compute_value_history
 from mcx.mdp.objectives import Discounted, FiniteHorizon
 from mcx.mdp.policy_evaluation import evaluate_policy
@@ -105,3 +106,32 @@ def test_a_solved_mdp_pickles_without_its_compiled_view():
     assert solve_mdp(pickle.loads(pickle.dumps(mdp)), Discounted(0.9)).values == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("lowest_next_state", [0, -200], ids=["continuing", "terminating"])
+@pytest.mark.parametrize("period", [1, 2])
+def test_relative_values_of_a_large_ragged_mdp_match_policy_iteration(lowest_next_state, period):
+    rng, state_count = np.random.default_rng(0), 1200
+    state_offsets = np.append(0, rng.integers(1, 5, state_count).cumsum())
+    lengths = rng.integers(3, 8, state_offsets[-1])
+    pair = np.arange(len(lengths)).repeat(lengths)
+    state = np.arange(state_count).repeat(np.diff(state_offsets))[pair]
+    next_state = rng.integers(lowest_next_state, state_count, len(pair)) // period * period
+    next_state = np.maximum(next_state + (state + 1) % period, -1).astype(np.int32)
+    weights = rng.random(len(pair))
+    weights /= np.bincount(pair, weights)[pair]
+    mdp = SparseMDP(
+        state_offsets,
+        np.append(0, lengths.cumsum()),
+        next_state,
+        weights,
+        rng.normal(size=len(lengths)),
+        np.bincount(pair, weights * (next_state < 0)),
+        rng.dirichlet(np.ones(state_count)),
+    )
+    actual, is_optimal = iterate_relative_values(mdp)
+    *_, expected = iterate_policies(mdp, state_offsets[:-1])
+    assert is_optimal
+    np.testing.assert_array_equal(actual.pairs, expected.pairs)
+    np.testing.assert_allclose(actual.gains, expected.gains, rtol=1e-9)
+    np.testing.assert_allclose(actual.values, expected.values, atol=1e-8)

@@ -186,7 +186,8 @@ class ParallelBackend(_SteppedBackend):
         if config.directing_explorer is None:
             return config.behaviour or EpsilonGreedy(config.policy, epsilon)
         policy = Policy(self.actions)
-        policy._assign_pairs(*config.directing_explorer.plan_round())
+        vocabulary, values = config.directing_explorer.plan_round()
+        policy._assign_pairs(vocabulary, values, np.ones(len(values), np.bool_))
         return EpsilonGreedy(policy, epsilon or FROZEN_EXPLORER_EPSILON)
 
 

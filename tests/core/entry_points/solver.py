@@ -52,7 +52,7 @@ ROWS_CALLS = {
 }
 ITERATOR_CALLS = {
     "run_backward_induction": [False, 0.9, 3, *INDUCTION_OPTIONS],
-    "iterate_relative_values": [make_halves(2), 1e-9],
+    "iterate_relative_values": [make_halves(2), 1e-9, True],
 }
 SWEEPER_CALLS = {
     "improve_policy": [make_ints(0, -1), make_halves(2), make_halves(2), 0.0, 0.0],

@@ -50,5 +50,11 @@ ENTRY_POINTS = {
     ),
     "ValueTable._declare": bind_method(make_policy, "_declare", make_ints(0, 1)),
     "ValueTable._assign": bind_method(make_policy, "_assign", 5, 5, 1.0),
+    "ValueTable._assign_pairs": lambda: [
+        make_policy()._assign_pairs,
+        PairVocabulary.grid([0, 5], [0]),
+        np.ones(2),
+        np.ones(2, np.bool_),
+    ],
     "ValueTable._merge_stats": lambda: [make_policy()._merge_stats, *make_policy()._export()],
 }
