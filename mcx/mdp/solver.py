@@ -1,7 +1,7 @@
 """The best policy of a `SparseMDP`, and the value of its start distribution, for any objective."""
 
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle, islice
 from math import inf, isclose, nan
@@ -42,6 +42,7 @@ from mcx.mdp.sparse_mdp import NO_PAIR, Pairs, SparseMDP
 NEARLY_UNDISCOUNTED = 1 - 1e-7  # of equally good policies, it prefers the one that ends soonest
 _MAX_SWEEPS = 4 * MAX_INDUCTION_STEPS  # plus one for each state
 _WARM_START = Discounted(0.99)  # whose policy starts exact policy iteration
+_WARM_START_BACKUPS = 2**26
 _SWEEPS_PER_LINEAR_SOLVE = 64
 _EFFECTIVE_HORIZONS = 100, 1000, 20, 2  # 1 / (1 - gamma) of the candidates, the likeliest first
 _MAX_HORIZON_RATIO = 10  # of a candidate's effective horizon to the time limit
@@ -195,12 +196,17 @@ def _maximize_gain(mdp: SparseMDP, max_backups: float) -> Solution:
     iterate, is_optimal = iterate_relative_values(mdp)
     if not is_optimal:
         charged = charge_durations(mdp, iterate.gains[0])
-        pairs = solve_mdp(charged, _WARM_START, max_backups / 2).pairs
-        with suppress(*(OverflowError,) if max_backups < inf else ()):
+        warm_backups = max(_WARM_START_BACKUPS, _SWEEPS_PER_LINEAR_SOLVE * mdp.sweep_backup_count)
+        pairs = solve_mdp(charged, _WARM_START, min(warm_backups, max_backups / 2)).pairs
+        try:
             for iterate in iterate_policies(mdp, pairs):  # noqa: B007
                 if max_backups < 0:
                     break
                 max_backups -= _SWEEPS_PER_LINEAR_SOLVE * mdp.sweep_backup_count
+        except OverflowError:
+            if max_backups == inf:  # the warm start's horizon was too short for a distant reward
+                pairs = solve_mdp(charged, Discounted(NEARLY_UNDISCOUNTED)).pairs
+                iterate = deque(iterate_policies(mdp, pairs), maxlen=1).pop()
     values = _lower_unknown_values(iterate.pairs, iterate.values)
     continuations = compute_differential_continuations(mdp, iterate.gains, values)
     gain = float(mdp.start @ iterate.gains)

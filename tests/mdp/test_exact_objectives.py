@@ -141,3 +141,16 @@ def test_hidden_states_are_refused_where_they_matter(options):
 def test_invalid_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         mcx.solve(TabularEnv(MACHINE, "worn"), **options)
+
+
+def test_a_reward_beyond_a_long_chain_gives_the_optimal_gain():
+    states = np.arange(2000)
+    left, right = np.maximum(states - 1, 0), np.minimum(states + 1, states[-1])
+    successors = np.c_[left, left, left, left, states, right].ravel()
+    pairs = np.arange(2 * len(states)).repeat(3)
+    entries = np.tile([0.05, 0.6, 0.35], 2 * len(states)), (pairs, successors)
+    rewards = np.zeros((len(states), 2))
+    rewards[0, 0], rewards[-1, 1] = 0.005, 1
+    env = TabularEnv.from_arrays(sparse.csr_array(entries), rewards, 0)
+    policy = mcx.solve(env, objective="average")
+    assert mcx.exact_value(env, policy, objective="average") == pytest.approx(1 - 0.05 / 0.35)
