@@ -58,7 +58,30 @@ def have_different_outcomes(old: Transitions, new: Transitions) -> bool:
         outcome_counts[1] - counts[1, pairs] * shares,
         outcome_counts * (1 - shares) ** 2 + (counts[:, pairs] - outcome_counts) * shares**2,
     )
-    scores = np.append(reward_scores, outcome_scores)
+    return _is_significant(np.append(reward_scores, outcome_scores))
+
+
+def have_different_durations(
+    old: Transitions, old_timings: NDArray[np.void], new: Transitions, new_timings: NDArray[np.void]
+) -> bool:
+    """Test the mean duration of each pair, unless all its durations are 1."""
+    pairs = np.flatnonzero(
+        old_timings["duration_squares"] + new_timings["duration_squares"][: len(old_timings)]
+    )
+    size = len(new_timings) + 1
+    counts = np.array(
+        [np.bincount(part["pair"] + 1, part["count"], size)[pairs + 1] for part in (old, new)],
+        np.float64,
+    )
+    timings = np.array([old_timings[pairs], new_timings[pairs]])
+    sums = timings["extra_duration"]
+    means = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+    squares = (timings["duration_squares"] - 2 * means * sums + counts * means**2).clip(0)
+    squares += counts * ROUNDING_ERROR * means**2
+    return _is_significant(_compute_scores(counts, sums[1] - counts[1] * means, squares))
+
+
+def _is_significant(scores: FloatArray) -> bool:
     return bool(scores.max(initial=0) > 2 * log(2 * (len(scores) or 1) / SIGNIFICANCE))
 
 

@@ -18,8 +18,8 @@ from mcx.mdp.sparse_mdp import NO_PAIR, TERMINATED, Pairs, SparseMDP
 
 UNKNOWN_INDEX = -1  # of a label that the table lacks
 
-# Termination at the greatest length is a time limit if it is this unlikely to be a coincidence,
-# and this many times as frequent as at the mean shorter length.
+# Termination at the greatest length is a time limit if it is this unlikely to be a coincidence, and
+# this many times as frequent as at the mean shorter length, or as at all of them for its pairs.
 _MAX_COINCIDENCE = 1e-4
 _MIN_TERMINATION_RATIO = 4
 
@@ -27,23 +27,24 @@ _MIN_TERMINATION_RATIO = 4
 class EmpiricalModel:
     """A copy of the counts. `mdp` has a state for each row of the table, and a pair for each cell.
 
-    An untried pair terminates, with its value in the table as the reward. Without a value it is
-    unavailable. If the clock terminates episodes, `mdp` omits those terminations, and
-    `terminal_horizon` is their length; otherwise that is 0.
+    With `keeps_values`, an untried pair that has a value in the table terminates with that reward.
+    Other untried pairs are unavailable. If the clock terminates episodes, `mdp` omits those
+    terminations, and `terminal_horizon` is their length; otherwise that is 0.
     """
 
-    def __init__(self, table: ValueTable) -> None:
+    def __init__(self, table: ValueTable, keeps_values: bool = True) -> None:
         self.table = table
         state_offsets, self.cells, self.table_values, counts = export_model(table)
-        transitions, flags, self.timings, self._max_lengths = counts
+        transitions, flags, self.timings, self.max_lengths = counts
         start_count = np.count_nonzero(transitions["pair"] < 0)
         starts, self.outcomes = transitions[:start_count], transitions[start_count:]
-        self.episode_count = float(starts["count"].sum())
         self.outcome_pair = self.outcomes["pair"].astype(np.intp)
         self.counts = self.sum_by_pair(self.outcomes["count"])
         self.is_legal = flags > 0
         self.is_tried = (self.counts > 0) & self.is_legal
-        self._untried_rewards = np.where(self.counts > 0, -np.inf, self.table_values)
+        self._untried_rewards = np.where(
+            (self.counts == 0) & keeps_values, self.table_values, -np.inf
+        )
 
         start = np.bincount(starts["next_state"], starts["count"], len(state_offsets) - 1)
         extra_durations = self.timings["extra_duration"] / np.maximum(self.counts, 1)
@@ -57,21 +58,25 @@ class EmpiricalModel:
             start / max(start.sum(), 1),
             duration=np.maximum(1 + extra_durations, 0) if extra_durations.any() else None,
         )
-        self.greedy_pairs = self.mdp.rows.find_best_pairs(self.table_values)
         self.terminal_horizon = 0
         self._kept_shares: FloatArray | None = None  # by outcome
         self._omit_clock_terminations()
         self.mdp = self.reweight_outcomes(self.mdp.probability)
 
     def _omit_clock_terminations(self) -> None:
-        mdp, length = self.mdp, self._max_lengths[0]
+        mdp, length = self.mdp, self.max_lengths[0]
         final_counts = self.timings["final_count"] * (self.timings["final_length"] == length)
         final_count = final_counts.sum()
-        mean_count = (self.episode_count - final_count) / max(length - 1, 1)
-        if length < self._max_lengths[1] or final_count <= _MIN_TERMINATION_RATIO * mean_count:
+        if length < self.max_lengths[1] or not final_count:
             return
         is_terminal = mdp.next_state == TERMINATED
         pairs = self.outcome_pair[is_terminal]
+        earlier_counts = self.outcomes["count"][is_terminal] - final_counts[pairs]
+        usual_count = min(
+            earlier_counts.sum() / max(length - 1, 1), earlier_counts[final_counts[pairs] > 0].sum()
+        )
+        if final_count <= _MIN_TERMINATION_RATIO * usual_count:
+            return
         log_probabilities = np.log(mdp.probability[is_terminal])
         # Some episode has to be the longest, so one termination is no evidence.
         lowest = log_probabilities[final_counts[pairs] > 0].min(initial=0)
@@ -102,7 +107,7 @@ class EmpiricalModel:
     def infer_horizon(self, objective: Objective) -> Objective:
         """Return `objective` within the time limit that the lengths of the episodes show."""
         if isinstance(objective, FiniteHorizon):
-            terminated, truncated = self._max_lengths
+            terminated, truncated = self.max_lengths
             limit = self.terminal_horizon or truncated * (truncated >= terminated)
             limits = filter(None, [limit, objective.max_steps])
             return replace(objective, max_steps=min(limits, default=DEFAULT_MAX_STEPS))

@@ -12,6 +12,7 @@ from mcx.common.graph import expand_offsets
 from mcx.common.intervals import Range
 from mcx.common.types import FloatArray
 from mcx.mdp.action_schedule import ActionSchedule
+from mcx.mdp.backward_induction import count_induction_steps, run_backward_induction
 from mcx.mdp.empirical_model import UNKNOWN_INDEX, EmpiricalModel
 from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
 from mcx.mdp.finite_mdp import FiniteMDP
@@ -27,6 +28,7 @@ MIN_PAIR_COUNT = 4
 MIN_STATE_COUNT = 48
 MAX_DRAWS = 999  # beyond this, the tail is extrapolated as an exponential one
 SOLVER_TOLERANCE = 1e-4  # of the error of a value, relative to the range of the values
+MAX_SWEPT_GAMMA = 0.999
 MAX_REACH_STEPS = 2000  # within which the probability of reaching an unsampled state counts
 MIN_RELATIVE_RANGE = 1e-9  # a smaller range of the values is rounding error
 SETTLED_SHARE = 0.25  # of a tolerance: a sampling error that shows whether it can be met
@@ -62,13 +64,17 @@ class Bootstrap:
         known_mdp: FiniteMDP | None,
         return_range: Range | None,
     ) -> None:
-        model = self.model = EmpiricalModel(table)
+        model = self.model = EmpiricalModel(table, keeps_values=False)
         self.objective = model.infer_horizon(objective)
         if isinstance(self.objective, Discounted) and objective.gamma >= NEARLY_UNDISCOUNTED:
             self.objective = FiniteHorizon(UNLIMITED_STEPS, objective.gamma)
         self.known_mdp = known_mdp
         self.return_range = return_range
-        self.pairs = model.greedy_pairs if schedule is None else self._find_pairs(schedule)
+        self.pairs = model.mdp.rows.find_best_pairs(
+            np.where(model.is_legal, model.table_values, -inf)
+        )
+        if schedule is not None:
+            self.pairs = self._find_pairs(schedule)
         if known_mdp is not None:
             self.known_states = model.find_states(known_mdp.observations)[known_mdp.observation_of]
             # The extra last state takes UNKNOWN_INDEX.
@@ -85,7 +91,7 @@ class Bootstrap:
         actions = np.append(model.find_actions(schedule.actions), UNKNOWN_INDEX)
         pairs = np.full((schedule.horizon, model.mdp.state_count + 1), NO_PAIR, np.int64)
         pairs[:, states] = model.find_pairs(states, actions[schedule.action_indices])
-        return np.where(pairs[:, :-1] == NO_PAIR, model.greedy_pairs, pairs[:, :-1])
+        return np.where(pairs[:, :-1] == NO_PAIR, self.pairs, pairs[:, :-1])
 
     def predict_value(self, max_steps: int) -> float:
         """Return what the model expects an evaluation of the policy to measure."""
@@ -96,6 +102,19 @@ class Bootstrap:
             objective = self.model.infer_horizon(FiniteHorizon(max_steps, objective.gamma))
         return compute_start_value(self.model.mdp, objective, self.pairs, DEFAULT_MAX_BACKUPS)
 
+    def compute_unseen_limit_regret(self) -> float:
+        """Return the regret if step() has a time limit that no episode has yet reached."""
+        longest = max(self.model.max_lengths)
+        if not isinstance(self.objective, FiniteHorizon) or longest >= self.objective.max_steps:
+            return 0.0
+        horizon = FiniteHorizon(longest + 1, self.objective.gamma)
+        pairs = self.pairs[: longest + 1] if self.pairs.ndim == 2 else self.pairs
+        optimum, value = (
+            compute_start_value(self.model.mdp, horizon, each, DEFAULT_MAX_BACKUPS)
+            for each in (None, pairs)
+        )
+        return optimum - value
+
     def sample_regret(self, confidence: float, tolerance: float = inf) -> RegretSample:
         """Return the largest regret in 1 / (1 - confidence) - 1 models.
 
@@ -105,11 +124,9 @@ class Bootstrap:
         reach, doubt = self._compute_unsampled_reach()
         if reach > 1 - confidence:
             return RegretSample(inf, doubt)
-        solution = solve_mdp(mdp, self.objective, DEFAULT_MAX_BACKUPS)
-        if isinstance(self.objective, Discounted):
-            self.values[:] = solution.values
-        next_values = solution.gamma * np.atleast_2d(solution.values)[0]
-        means = np.where(model.is_tried, mdp.pair_reward + solution.continuations, -np.inf)
+        next_values, gain = self._compute_next_values()
+        means = mdp.pair_reward + mdp.compute_continuations(next_values, 1)
+        means = np.where(model.is_tried, means - gain * mdp.get_durations(), -np.inf)
         gaps = means[mdp.rows.find_best_pairs(means)][mdp.pair_state] - means.clip(-1e300)
         gaps[~model.is_tried] = 0
         variances = model.compute_variances(next_values)
@@ -119,7 +136,7 @@ class Bootstrap:
         is_measurable = MIN_RELATIVE_RANGE * np.abs(means).max() < width
         if not (width < inf and (is_measurable or self.return_range)):
             return RegretSample(inf, _describe_unknown_scale(width))
-        errors = self._compute_reward_errors(next_values, variances, solution.gain)
+        errors = self._compute_reward_errors(next_values, variances, gain)
         self.max_change = SOLVER_TOLERANCE * width * (1 - self.objective.gamma)
         empirical_regret, empirical_value = self._compute_regret(mdp)
         unsampled_regret = reach * (float(np.ptp(means)) + width)
@@ -151,6 +168,17 @@ class Bootstrap:
                 break
         return RegretSample(bound, "", empirical_regret, empirical_value, float(np.std(values)))
 
+    def _compute_next_values(self) -> tuple[FloatArray, float]:
+        """Return the discounted optimal values after the first step, and the gain or 0."""
+        mdp, objective = self.model.mdp, self.objective
+        if isinstance(objective, FiniteHorizon):
+            step_count = count_induction_steps(mdp, objective.max_steps, DEFAULT_MAX_BACKUPS) - 1
+            values, _ = run_backward_induction(mdp, FiniteHorizon(step_count, objective.gamma))
+            return objective.gamma * values, 0.0
+        solution = solve_mdp(mdp, objective, DEFAULT_MAX_BACKUPS)
+        self.values[:] = solution.values
+        return objective.gamma * solution.values, float(np.nan_to_num(solution.gain))
+
     def _compute_reward_errors(
         self, next_values: FloatArray, variances: FloatArray, gain: float
     ) -> FloatArray:
@@ -168,13 +196,12 @@ class Bootstrap:
         return np.asarray(np.sqrt((deviations**2 + missing) / counts) * model.is_tried)
 
     def _compute_known_variances(self, next_values: FloatArray) -> FloatArray:
-        """A state without counts gets the bound of the return that is furthest from the others."""
+        """A state without counts may differ from the others by the whole range of the return."""
         known, model = self.known_mdp, self.model
         assert known is not None
         assert self.return_range is not None
         is_counted = model.mdp.count_by_state(model.is_tried) > 0
-        centre = next_values[is_counted].mean()
-        extreme = max(self.return_range, key=lambda bound: abs(bound - centre))
+        extreme = next_values[is_counted].mean() + np.ptp(self.return_range)
         values = np.append(np.where(is_counted, next_values, extreme), extreme)[self.known_states]
         outcome_pair = expand_offsets(known.offsets)
         targets = known.reward + np.append(values, 0)[known.next_state]
@@ -186,7 +213,7 @@ class Bootstrap:
 
     def _compute_regret(self, mdp: SparseMDP) -> tuple[float, float]:
         """Return the regret and the value of the policy."""
-        if isinstance(self.objective, Discounted):
+        if isinstance(self.objective, Discounted) and self.objective.gamma <= MAX_SWEPT_GAMMA:
             policy = mdp.restrict_pairs(mdp.mark_pairs(self.pairs))
             for each, values in zip((mdp, policy), self.values, strict=True):
                 limits = DEFAULT_MAX_BACKUPS, self.max_change

@@ -1,14 +1,14 @@
 """What a run can claim about its policy. The model must predict what fresh episodes measure."""
 
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import inf, isnan, sqrt
 from typing import NamedTuple
 
 lazy from scipy.special import stdtrit
 
 from mcx._core.planning import Explorer
 from mcx.common.intervals import Range
-from mcx.mdp.count_comparison import have_different_outcomes
+from mcx.mdp.count_comparison import have_different_durations, have_different_outcomes
 from mcx.mdp.finite_mdp import FiniteMDP
 from mcx.mdp.model_analysis import compute_return_range
 from mcx.mdp.objectives import AverageReward, FiniteHorizon, Objective
@@ -75,7 +75,8 @@ class Certificate:
         """The end of a sentence that states the bound."""
         if self.table is not None or self.return_range is not None:
             return ""
-        return ", if no unsampled outcome exceeds the sampled ones; return_range= lifts that"
+        advice = "" if isinstance(self.objective, AverageReward) else "; return_range= lifts that"
+        return f", if no unsampled outcome exceeds the sampled ones{advice}"
 
     def drop_stale_counts(self, policy: Policy, explorer: Explorer) -> bool:
         """Drop the earlier counts if this run's contradict them, and return whether it did."""
@@ -87,7 +88,15 @@ class Certificate:
         has_new_limit = 0 < limit < min(self.max_steps, max(self.earlier_counts.max_lengths))
         if has_new_limit and isinstance(self.objective, FiniteHorizon):
             new = new._replace(max_lengths=(min(new.max_lengths[0], limit), limit))
-        elif not have_different_outcomes(earlier, new.transitions):
+        elif not (
+            have_different_outcomes(earlier, new.transitions)
+            or (
+                explorer.reads_durations
+                and have_different_durations(
+                    earlier, self.earlier_counts.timings, new.transitions, new.timings
+                )
+            )
+        ):
             return False
         explorer.drop_counts()
         policy._add_counts(snapshot.vocabulary, new)
@@ -142,6 +151,12 @@ class Certificate:
 
     def check_model(self, bootstrap: Bootstrap, sample: RegretSample) -> Assessment:
         """Add to the bound of `sample` the error of the model that the measurement leaves open."""
+        low, high = self.return_range or (-inf, inf)
+        rounding_error = ROUNDING_ERROR * abs(sample.value)
+        if not (sample.doubt or low - rounding_error <= sample.value <= high + rounding_error):
+            return Assessment(
+                inf, f"the policy's value {sample.value:.6g} is outside return_range."
+            )
         if sample.doubt or self.is_markov:
             return Assessment(sample.bound, sample.doubt)
         if self.markov_p_value < SUSPECT_P_VALUE:
@@ -149,7 +164,9 @@ class Certificate:
         if self.measurement is None:
             return Assessment(inf, "no fresh episodes have checked the model's predictions.")
         predicted = bootstrap.predict_value(self.max_steps)
-        measured = self.measurement.estimate_mean(0).value
+        estimate = self.measurement.estimate_mean(0)
+        if isnan(measured := estimate.value):
+            return Assessment(inf, estimate.doubts[0])
         error, degrees_of_freedom, _ = self.measurement.compute_standard_error(0)
         gap = abs(predicted - measured)
         excess = gap - OPTIMISM_RATIO * sample.sampling_bound - ROUNDING_ERROR * abs(predicted)
@@ -157,7 +174,8 @@ class Certificate:
         max_error = max(error, sample.value_error / sqrt(self.measured_share))
         if excess <= SUSPECT_ERRORS * max_error:
             margin = float(stdtrit(degrees_of_freedom, MARGIN_CONFIDENCE)) * error
-            return Assessment(sample.bound + gap + margin)
+            bound = max(sample.bound, bootstrap.compute_unseen_limit_regret())
+            return Assessment(bound + gap + margin)
         doubt = (
             f"the model predicts {predicted:.6g} for the policy, but fresh episodes measure "
             f"{measured:.6g} with a standard error of {error:.2g}, which suggests hidden state."

@@ -41,6 +41,8 @@ TOLERANCE_GROWTH = 1.5
 MIN_CAUTIOUS_EPISODES = 8000  # of a run whose measurement can judge a cautious plan
 UNATTAINABLE_SHARE = 0.9  # of the tolerance, if more samples cannot remove it
 MIN_LEARNING_EPISODE_STEPS = 100  # of a chain that never restarts by itself
+MIN_LEARNING_EPISODES = 20
+STALL_GROWTH = 64  # of the steps, without a new outcome or a finite bound
 
 # The budget of the fallback, in a run whose only budget is a tolerance.
 MIN_FALLBACK_STEPS = 2**20
@@ -66,7 +68,10 @@ class PlannedTraining:
         self.explorer = config.explorer
         if certificate.objective == AverageReward():
             # Restarts keep the budget exact, and bring exploration back to the start.
-            max_steps = max(MIN_LEARNING_EPISODE_STEPS, isqrt(budget.steps))
+            # Through step() they are rarer, so that a limit of the environment's own can show.
+            share = budget.steps // MIN_LEARNING_EPISODES or 1
+            max_steps = min(share, max(MIN_LEARNING_EPISODE_STEPS, isqrt(budget.steps)))
+            max_steps = share if config.source is None else max_steps
             config = replace(config, max_steps=min(max_steps, config.max_steps))
         self.run = run
         self.config = config
@@ -76,6 +81,7 @@ class PlannedTraining:
         self.seeds = make_seed_sequence(config.seed)
         self.tolerance = run._tolerance = tolerance
         self.growth = STAGE_GROWTH if tolerance is None else TOLERANCE_GROWTH
+        self.steps_by_model_size: dict[int, int] = {}
         self.planned_steps = 0
         self.is_plan_final = False
         run.has_met_tolerance = None if tolerance is None else False
@@ -128,6 +134,7 @@ class PlannedTraining:
             # A stage ends short if the evaluation turns out to need a smaller reserve.
             if self.needs_fallback or (run.steps < stage_steps and not is_last):
                 continue
+            self.selector.release_illegal_plan()
             self._update_final_values()
             yield from self._select(self._list_candidates(is_last))
             if is_last:
@@ -158,9 +165,12 @@ class PlannedTraining:
         bootstrap = certificate.create_bootstrap(run.policy)
         sample = bootstrap.sample_regret(CONFIDENCE, tolerance or inf)
         if sample.doubt:
+            if min(self.budget.total) == UNLIMITED and self._has_stalled():
+                run.stop_reason = "unattainable_tolerance"
             return
         if tolerance is not None and sample.bound > tolerance:
             is_settled = sample.sampling_bound <= SETTLED_SHARE * tolerance
+            is_settled &= not self.selector.is_protected or run.steps >= MIN_FALLBACK_STEPS
             if is_settled and sample.empirical_regret > UNATTAINABLE_SHARE * tolerance:
                 run.stop_reason = "unattainable_tolerance"
             return
@@ -176,6 +186,11 @@ class PlannedTraining:
             predicted_growth = (assessment.bound / tolerance) ** 2
             self.growth = min(max(predicted_growth, TOLERANCE_GROWTH), STAGE_GROWTH)
 
+    def _has_stalled(self) -> bool:
+        model_size = get_count_totals(self.run.policy)[1]
+        discovery_steps = self.steps_by_model_size.setdefault(model_size, self.run.steps)
+        return self.run.steps >= max(MIN_FALLBACK_STEPS, STALL_GROWTH * discovery_steps)
+
     def _fall_back_on_monte_carlo(self) -> Phases:
         """Continue with Monte Carlo control, while counting."""
         run, selector, objective = self.run, self.selector, self.certificate.objective
@@ -184,7 +199,9 @@ class PlannedTraining:
             run.stop_reason = "unattainable_tolerance"
         self._update_final_values()
         selector.distrust_plans()
-        is_unending = isinstance(objective, AverageReward) or run.truncated
+        shortest, longest = self.explorer.truncation_range
+        # If truncation depends on the actions, only whole returns show their cost.
+        is_unending = isinstance(objective, AverageReward) or 0 < shortest == longest
         gamma = FALLBACK_GAMMA if is_unending and objective.gamma == 1 else objective.gamma
         truncation = "terminal" if gamma == 1 else "bootstrap"
         origin, length = Budget(run.episodes, run.steps), self.learning_end.subtract(run)
@@ -232,7 +249,7 @@ class PlannedTraining:
         """Play `policies` on common random numbers, unless `end` leaves too little room."""
         run, budget = self.run, end.subtract(self.run)
         round_steps = len(policies) * run.steps / max(run.episodes, 1)
-        is_short = len(policies) > 1 and budget.steps < round_steps
+        is_short = len(policies) > 1 and self.budget.counts_episodes and budget.steps < round_steps
         if end.is_spent(run) or budget.episodes < len(policies) or is_short:
             return None
         config = replace(self.config, seed=self.seeds.spawn(1)[0])

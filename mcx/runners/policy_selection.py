@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcx.common.types import FloatArray
+from mcx.mdp.empirical_model import EmpiricalModel
 from mcx.mdp.objectives import Objective
 from mcx.policies.policy import Policy
 from mcx.runners.backends.evaluators import Estimator
@@ -88,6 +89,15 @@ class PolicySelector:
             self.gain = plan.gain
             self.has_unbounded_values = plan.has_unbounded_values
         return plan.gamma
+
+    def release_illegal_plan(self) -> None:
+        """Stop protecting an earlier run's plan if one of its actions is no longer legal."""
+        if self.given is None or not self.is_protected or self.run.policy._objective is None:
+            return
+        model = EmpiricalModel(self.run.policy)
+        if (~model.is_legal & (model.counts > 0)).any():
+            self.given = None
+            self.release_steps = 0
 
     def list_replaced(self) -> list[Candidate]:
         """Return the policy that the run began with, if plans have replaced it unmeasured."""

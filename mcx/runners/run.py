@@ -12,6 +12,7 @@ from mcx.common.estimate import Estimate
 from mcx.common.intervals import check_confidence
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
+from mcx.mdp.objectives import AverageReward
 from mcx.policies.policy import Policy
 from mcx.runners.backends.evaluators import Estimator
 from mcx.runners.certificate import CONFIDENCE, Assessment, Certificate
@@ -150,7 +151,8 @@ class Run:
             lines += (note for note in self.evaluation.notes if "objective=" in note)
         elif len(self._history):
             lines.append(f"mean return at the end, while exploring: {self.history[-1][2]:.4g}")
-        if self.episodes:
+        is_average = self._certificate and isinstance(self._certificate.objective, AverageReward)
+        if self.episodes and not is_average:
             lines.append(f"truncated episodes: {self.truncated / self.episodes:.1%}")
         if self.steps and self.usable_steps is not None:
             share = self.usable_steps / self.steps

@@ -8,7 +8,7 @@ from mcx._core.envs import TransitionSource
 from mcx._core.training import count_unvisited_pairs
 from mcx.common.intervals import Range, check_return_range
 from mcx.common.types import Seed
-from mcx.common.validation import check_count, check_flag, check_gamma
+from mcx.common.validation import check_count, check_flag, check_gamma, check_jobs
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
@@ -136,6 +136,7 @@ def train(
         raise TypeError(f"callback must be a function of the run, got {callback!r}")
     if improve_every is not None:
         improve_every = check_count("improve_every", improve_every)
+    n_jobs = check_jobs(n_jobs)
     exploring_starts = check_flag("exploring_starts", exploring_starts)
     checkpoint_rows = build_checkpoints(checkpoints, budget)
     if callable(epsilon) and min(budget) == UNLIMITED:

@@ -14,7 +14,7 @@ cdef class Explorer(Agent):
     cdef public bint may_focus
     cdef public bint stratifies  # the random numbers of the steps, if they run on the engine
     cdef public double reward_rate  # the cost of each unit of duration beyond 1
-    cdef bint adapts_gamma, is_focused, masks_vary, seeks_final_states
+    cdef bint adapts_gamma, is_focused, masks_vary, seeks_final_states, seeks_limit
 
     cdef double* state_values[CRITERION_COUNT]  # by row
     cdef double* action_values[CRITERION_COUNT]  # by cell

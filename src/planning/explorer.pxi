@@ -38,6 +38,7 @@ cdef enum:
     MAX_PREFETCHED_ACTIONS = 16
     MAX_IDLE_COUNT = 4  # coverage episodes without a new pair, after which discovery has ended
     MIN_SEGMENT_STEPS = 64  # before the criterion may change within an episode
+    MAX_SHORT_LIMIT = 8
     MIN_SLOW_STEP_BACKUPS = 16  # a step that pays for this many also pays for a thorough test
     MIN_CONTENDER_STEPS_PER_PAIR = 8
     # A model with more pairs than these allow cannot be sampled well everywhere.
@@ -231,11 +232,14 @@ cdef class Explorer(Agent):
     cdef Py_ssize_t select_action(
         self, ActionRow actions, double epsilon, GeneratorState* stream
     ) except -1 nogil:
-        """Back up the best-looking pairs and choose one. Coverage ignores an epsilon below 1."""
+        """Back up the best-looking pairs and choose one. Coverage replaces an epsilon below 1."""
         cdef Py_ssize_t _attempt, offset, cell, best = 0, refreshed = -1
         if self.run_steps >= self.next_switch_at or self.episode_length == 0:
             self.choose_criterion()
-        epsilon *= epsilon == 1 or self.criterion != COVERAGE
+        if self.criterion == COVERAGE and epsilon < 1:
+            # Under a short time limit, the planned route to a pair may be too long to finish.
+            epsilon = 0 < self.counts.truncation_range[1] <= MAX_SHORT_LIMIT
+            epsilon *= not self.seeks_final_states
         if epsilon and draw_uniform(stream) < epsilon:
             return select_best_action(actions, NULL, -1, stream)
         if self.criterion == EMPIRICAL:
@@ -320,6 +324,14 @@ cdef class Explorer(Agent):
         # A state in which episodes have only been truncated may be beyond the time limit, and
         # would then attract every episode for ever. So only every other plan or so seeks it.
         self.seeks_final_states = hash_key(<uint64_t>self.step_count, 1)
+        # If steps have costs, optimism avoids long episodes. They may show that step() has a limit.
+        self.seeks_limit = (
+            self.adapts_gamma
+            and self.markov_test.is_thorough
+            and self.seeks_final_states
+            and self.min_reward < 0
+            and not self.counts.truncation_range[1]
+        )
         cdef bint had_spread = self.spread > 0
         if not had_spread:
             reset_empirical_values(self)
@@ -439,7 +451,9 @@ cdef inline double back_up_coverage(
     if cell < explorer.ignored_counts.shape[0]:
         visits -= explorer.ignored_counts[cell]
     cdef double reward_sum = pair.count / (visits + 1)
-    if ending:
+    if ending and explorer.seeks_limit:
+        reward_sum *= 1 - ending.count / pair.count
+    elif ending:
         reward_sum += ending.count * gamma * explorer.restart_value
     return solve_self_loop(compute_backup(explorer.counts, cell, values, gamma, row, &reward_sum))
 
