@@ -79,7 +79,7 @@ def measure_steps() -> Rows:
 
 def measure_bounds() -> Rows:
     """Runs in which the 95% regret bound holds, over 1/64 to 4 times each task's budget."""
-    yield "Task", "Runs", "Covered", "Finite bounds", "Finite and covered"
+    yield "Task", "Runs", "Covered", "Finite bounds", "Finite and covered", "Finite at 4x, of 5"
     for name, (build_task, budget) in TASKS.items():
         task = build_task()
         env, (compute_regret, optimum) = task.make_native_env(), task.make_regret_function()
@@ -89,7 +89,8 @@ def measure_bounds() -> Rows:
             bounds.append(run.compute_regret_bound() / task.scale)
             regrets.append(compute_regret(run.policy) - 1e-8 * abs(optimum))
         is_covered, is_finite = np.greater_equal(bounds, regrets), np.less(bounds, inf)
-        yield name, len(bounds), is_covered.sum(), is_finite.sum(), (is_covered & is_finite).sum()
+        masks = is_covered, is_finite, is_covered & is_finite, is_finite[4::5]
+        yield name, len(bounds), *(mask.sum() for mask in masks)
 
 
 def measure_tolerance() -> Rows:

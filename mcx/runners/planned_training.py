@@ -7,7 +7,7 @@ a reason to. Once the model is refuted, the stages use Monte Carlo control. Eval
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from math import inf, isqrt
+from math import isqrt
 
 from mcx._core.planning import get_count_totals
 from mcx._core.rng import make_seed_sequence
@@ -163,7 +163,7 @@ class PlannedTraining:
             run.stop_reason = None if tolerance is None else "unattainable_tolerance"
             return
         bootstrap = certificate.create_bootstrap(run.policy)
-        sample = bootstrap.sample_regret(CONFIDENCE, tolerance or inf)
+        sample = bootstrap.sample_regret(CONFIDENCE, tolerance or 0)  # 0 stops at the first draw
         if sample.doubt:
             if min(self.budget.total) == UNLIMITED and self._has_stalled():
                 run.stop_reason = "unattainable_tolerance"
@@ -178,6 +178,8 @@ class PlannedTraining:
         divisor = MAX_MEASUREMENT_DIVISOR if is_decisive else MEASUREMENT_DIVISOR
         yield from self._evaluate(self.budget.get_measurement_end(divisor))
         assessment = certificate.check_model(bootstrap, sample)
+        if assessment.is_contradicted:  # only every draw shows the model's own error
+            assessment = certificate.assess_policy(run.policy)
         if assessment.is_contradicted:
             certificate.refutation = assessment.doubt
             certificate.has_hidden_state = True

@@ -46,15 +46,6 @@ cdef enum:
     FOCUS_STEPS_PER_PAIR = 4096
     MAX_FOCUSED_NEW_PAIRS = 8  # in one episode, which would otherwise drift among new states
 
-cdef struct NoisyBackup:
-    Backup backup
-    double mean  # of reward + gamma * values[next_state], with any self-loop
-    double variance
-
-cdef struct UncertainValue:
-    double value
-    double high  # the most that it may plausibly be
-
 
 @cython.final
 cdef class Explorer(Agent):
@@ -397,48 +388,34 @@ cdef inline double get_default_value(Explorer explorer, Criterion criterion) noe
 cdef inline double back_up(
     Explorer explorer, Criterion criterion, Py_ssize_t cell, Py_ssize_t row
 ) noexcept nogil:
-    """Return the optimistic or coverage value of taking the action until the state changes."""
+    """Return the value of taking the action until the state changes."""
     cdef const double* values = explorer.state_values[<int>criterion]
     cdef double count = explorer.counts.pairs[cell].count
     if count == 0:
         return get_default_value(explorer, criterion)
     if criterion == COVERAGE:
         return back_up_coverage(explorer, cell, row)
-    cdef NoisyBackup noisy = compute_noisy_backup(explorer, values, cell, row)
-    cdef Backup backup = noisy.backup
+    cdef Backup backup = compute_backup(explorer.counts, cell, values, explorer.gamma, row, NULL)
+    cdef double mean = backup.mean + backup.self_discount * values[row]
+    backup.mean -= get_duration_cost(explorer, cell)
+    if criterion == EMPIRICAL:
+        return solve_self_loop(backup)
+    cdef double variance = compute_variance(explorer.counts, cell, values, explorer.gamma, mean)
     cdef double weight = PSEUDO_COUNT / (count + PSEUDO_COUNT)
     backup.mean += weight * (explorer.upper_value - backup.mean)
-    if noisy.variance > 0:
-        backup.mean += sqrt(noisy.variance / count * explorer.bonus_scale)
+    if variance > 0:
+        backup.mean += sqrt(variance / count * explorer.bonus_scale)
     backup.self_discount *= 1 - weight
     # The cap decreases with the count, so the least sampled of the capped pairs is preferred.
     cdef double cap = explorer.upper_value - CAP_RANGE * explorer.spread * (1 - weight)
     return min(cap, solve_self_loop(backup))
 
 
-cdef inline NoisyBackup compute_noisy_backup(
-    Explorer explorer, const double* values, Py_ssize_t cell, Py_ssize_t row
-) noexcept nogil:
-    cdef Backup backup = compute_backup(explorer.counts, cell, values, explorer.gamma, row, NULL)
-    cdef double mean = backup.mean + (backup.self_discount and backup.self_discount * values[row])
-    cdef double variance = compute_variance(explorer.counts, cell, values, explorer.gamma, mean)
-    cdef double cost = 0
-    if explorer.reward_rate:
-        cost = explorer.reward_rate * explorer.counts.timings[cell].extra_duration
-        cost /= explorer.counts.pairs[cell].count
-    backup.mean -= cost
-    return NoisyBackup(backup, mean - cost, variance)
-
-
-cdef inline UncertainValue back_up_empirically(
-    Explorer explorer, Py_ssize_t cell, Py_ssize_t row
-) noexcept nogil:
-    """One step of the mean variance is added to the sample, which may have a single outcome."""
-    cdef double count = explorer.counts.pairs[cell].count
-    cdef const double* values = explorer.state_values[<int>EMPIRICAL]
-    cdef NoisyBackup noisy = compute_noisy_backup(explorer, values, cell, row)
-    cdef double error = sqrt(noisy.variance * count + explorer.mean_variance) / count
-    return UncertainValue(solve_self_loop(noisy.backup), noisy.mean + CONTENDER_ERRORS * error)
+cdef inline double get_duration_cost(Explorer explorer, Py_ssize_t cell) noexcept nogil:
+    if not explorer.reward_rate:
+        return 0
+    cdef double extra_duration = explorer.counts.timings[cell].extra_duration
+    return explorer.reward_rate * extra_duration / explorer.counts.pairs[cell].count
 
 
 cdef inline double back_up_coverage(
@@ -461,30 +438,17 @@ cdef inline double back_up_coverage(
 cdef inline double back_up_state(
     Explorer explorer, Criterion criterion, Py_ssize_t row
 ) noexcept nogil:
-    """Update the action values, and return the state's value: -inf if no action was tried.
-
-    For the empirical criterion, every contender gets the value of its state.
-    """
+    """Update the action values, and return the state's value: -inf if no action was tried."""
     cdef double* action_values = explorer.action_values[<int>criterion]
     cdef const PairRecord* pairs = explorer.counts.pairs
     cdef Py_ssize_t cell = explorer.table.view.head[row]
     cdef double value = -INFINITY, count = 0
-    cdef UncertainValue estimate
     while cell != NO_CELL:
-        if criterion != EMPIRICAL:
-            estimate.value = estimate.high = back_up(explorer, criterion, cell, row)
-        elif pairs[cell].count:
-            estimate = back_up_empirically(explorer, cell, row)
-        else:
-            estimate = UncertainValue(-INFINITY, INFINITY)
-        action_values[cell] = estimate.high
-        if pairs[cell].flags & LEGAL:
-            value = max(value, estimate.value)
-            count += pairs[cell].count
-        cell = explorer.table.view.sibling[cell]
-    cell = explorer.table.view.head[row]
-    while criterion == EMPIRICAL and cell != NO_CELL:
-        action_values[cell] = min(action_values[cell], value if count else explorer.lowest_value)
+        if pairs[cell].count or criterion != EMPIRICAL:
+            action_values[cell] = back_up(explorer, criterion, cell, row)
+            if pairs[cell].flags & LEGAL:
+                value = max(value, action_values[cell])
+                count += pairs[cell].count
         cell = explorer.table.view.sibling[cell]
     return value if count else -INFINITY
 
@@ -569,17 +533,27 @@ cdef void reset_empirical_values(Explorer explorer) noexcept nogil:
 
 
 cdef void update_value_range(Explorer explorer) noexcept nogil:
-    """Set `spread` and `upper_value` from the action values, one standard deviation out."""
+    """Set `spread` and `upper_value` from the action values, one standard deviation out.
+
+    Also give each contender the empirical value of its state, so that they tie. Its error includes
+    one step of the mean variance, since its sample may have a single outcome.
+    """
     cdef const double* values = explorer.state_values[<int>EMPIRICAL]
+    cdef double* action_values = explorer.action_values[<int>EMPIRICAL]
+    cdef double count, mean, variance, error, gamma = explorer.gamma
     cdef double low = INFINITY, high = -INFINITY, squared_error = 0
-    cdef NoisyBackup noisy
     cdef Py_ssize_t cell
     for cell in range(explorer.cell_count):
-        if explorer.counts.pairs[cell].length:
-            noisy = compute_noisy_backup(explorer, values, cell, NO_STATE)
-            low = min(low, noisy.mean - sqrt(noisy.variance))
-            high = max(high, noisy.mean + sqrt(noisy.variance))
-            squared_error += explorer.counts.pairs[cell].count * noisy.variance
+        action_values[cell] = values[explorer.table.view.state_of[cell]]
+        count = explorer.counts.pairs[cell].count
+        if count:
+            mean = compute_backup(explorer.counts, cell, values, gamma, NO_STATE, NULL).mean
+            variance = compute_variance(explorer.counts, cell, values, gamma, mean)
+            mean -= get_duration_cost(explorer, cell)
+            low, high = min(low, mean - sqrt(variance)), max(high, mean + sqrt(variance))
+            squared_error += count * variance
+            error = sqrt(variance * count + explorer.mean_variance) / count
+            action_values[cell] = min(action_values[cell], mean + CONTENDER_ERRORS * error)
     explorer.mean_variance = squared_error / explorer.step_count if isfinite(squared_error) else 0
     explorer.spread = high - low if high - low > MIN_SPREAD * fabs(high) else 0
     explorer.upper_value = high + UPPER_MARGIN * (explorer.spread or fabs(high) or 1)
