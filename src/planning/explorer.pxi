@@ -14,6 +14,7 @@ cdef double COVERAGE_SHARE = 0.25  # of the steps
 cdef double BONUS_GROWTH = 0.4  # of the squared bonus with log(visits), so near-ties stay sampled
 cdef double MAX_COVERAGE_GAMMA = 0.99
 cdef double CONTENDER_ERRORS = 1.5  # the standard errors by which a contender may trail the best
+cdef double MIN_COUNT_RATIO = 0.125  # of any action's count, to the root of a contender's
 cdef double MAX_CONTENDER_SHARE = 0.5
 cdef double MIN_OPTIMISM = 0.05  # of the start, relative to the spread, that calls for contenders
 cdef double CONTENDER_SHARE_PER_OPTIMISM = 3
@@ -355,14 +356,20 @@ cdef int run_markov_test(Explorer explorer) except -1 nogil:
 cdef inline Py_ssize_t select_contender(
     Explorer explorer, ActionRow actions, GeneratorState* stream
 ) noexcept nogil:
-    """Return the least sampled of the legal actions that tie for the highest empirical value."""
+    """Return the least sampled of the legal actions that tie for the highest empirical value.
+
+    Nothing else explores in a focused run, so every action gets a slowly growing count.
+    """
     cdef const double* values = explorer.action_values[<int>EMPIRICAL]
+    cdef const PairRecord* pairs = explorer.counts.pairs
     cdef Py_ssize_t action, cell, best = select_best_action(actions, values, -1, stream)
     cdef Py_ssize_t best_cell = map_index(actions.cell_of, actions.first_pair + best)
+    cdef double best_value = values[best_cell]
+    cdef double min_count = explorer.is_focused * MIN_COUNT_RATIO * sqrt(pairs[best_cell].count)
     for action in range(actions.action_count):
         cell = map_index(actions.cell_of, actions.first_pair + action)
-        if actions.legal[action] and values[cell] == values[best_cell]:
-            if explorer.counts.pairs[cell].count < explorer.counts.pairs[best_cell].count:
+        if actions.legal[action] and pairs[cell].count < pairs[best_cell].count:
+            if values[cell] == best_value or pairs[cell].count < min_count:
                 best, best_cell = action, cell
     return best
 
