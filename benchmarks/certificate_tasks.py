@@ -220,7 +220,7 @@ def build_hidden_mode(rng: Generator) -> ExactTask:
 
 
 def build_delayed_cost(rng: Generator) -> ExactTask:
-    """A first action pays a bonus, and invisibly lowers the chance of the final reward."""
+    """A first action pays a bonus, and invisibly lowers the probability of the final reward."""
     length = draw_int(rng, 2, 7)
     cost = draw_log_uniform(rng, 0.1, 0.7)
     bonus = cost * rng.uniform(0.2, 0.6)

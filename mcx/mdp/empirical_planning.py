@@ -20,7 +20,7 @@ type MaskCounts = Mapping[tuple[Hashable, tuple[Hashable, ...]], int]  # by stat
 
 DEFAULT_MAX_BACKUPS = 2.0**27
 CAUTIOUS_STANDARD_ERRORS = 2.0
-MIN_LOOP_COUNT = 100  # of each pair of a loop whose positive reward is not put down to chance
+MIN_LOOP_COUNT = 100  # of each pair of a loop whose positive reward counts as established
 MAX_RANKING_ROUNDS = 16
 
 

@@ -104,12 +104,12 @@ cdef void add_next_values(
     """Add `factor` times V(next state). The last step of a longest episode may be a time limit."""
     cdef SampledStep* steps = <SampledStep*>test.step_buffer.data
     cdef Py_ssize_t t
-    cdef bint is_doubtful, knows_age = False  # the sample may begin within an episode
+    cdef bint may_be_at_limit, knows_age = False  # the sample may begin within an episode
     for t in range(test.size):
         if steps[t].next_row != TERMINATED:
             steps[t].target += factor * values[steps[t].next_row]
-        is_doubtful = steps[t].is_last and not knows_age
-        steps[t].is_censored = steps[t].age + 1 == max_length or is_doubtful
+        may_be_at_limit = steps[t].is_last and not knows_age
+        steps[t].is_censored = steps[t].age + 1 == max_length or may_be_at_limit
         knows_age |= steps[t].is_last
 
 

@@ -17,33 +17,33 @@ LAKE_OPTIMUM = 0.7402
 
 
 class Investment(gymnasium.Env):
-    """Action 1 costs 0.1, and invisibly raises the chance of the next reward from 0.3 to 0.8."""
+    """Action 1 costs 0.1, and invisibly raises the probability of the next reward from 0.3 to 0.8."""
 
     observation_space = action_space = Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.chance = None
+        self.probability = None
         return 0, {}
 
     def step(self, action):
-        if self.chance is None:
-            self.chance = 0.3 + 0.5 * action
+        if self.probability is None:
+            self.probability = 0.3 + 0.5 * action
             return 1, -0.1 * action, False, False, {}
-        return 1, float(self.np_random.random() < self.chance), True, False, {}
+        return 1, float(self.np_random.random() < self.probability), True, False, {}
 
 
-def make_coins(*chances):
-    return TabularEnv([[[(p, 0, 1, True), (1 - p, 0, 0, True)] for p in chances]], 0)
+def make_coins(*probabilities):
+    return TabularEnv([[[(p, 0, 1, True), (1 - p, 0, 0, True)] for p in probabilities]], 0)
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.Wrapper], ids=["native", "stepped"])
-@pytest.mark.parametrize("chances", [(0.1, 0.9), (0.5, 0.65)])
-def test_counts_from_another_environment_are_dropped(wrap, chances):
+@pytest.mark.parametrize("probabilities", [(0.1, 0.9), (0.5, 0.65)])
+def test_counts_from_another_environment_are_dropped(wrap, probabilities):
     policy = mcx.train(make_coins(0.5, 0.4), episodes=500_000, seed=0).policy
-    run = mcx.train(wrap(make_coins(*chances)), policy=policy, tolerance=0.05, seed=1)
+    run = mcx.train(wrap(make_coins(*probabilities)), policy=policy, tolerance=0.05, seed=1)
     assert run.has_met_tolerance and not run.has_hidden_state
-    assert policy.best_action(0) == 1 and policy.value(0, 1) == pytest.approx(chances[1], abs=0.05)
+    assert policy.best_action(0) == 1 and policy.value(0, 1) == pytest.approx(probabilities[1], abs=0.05)
     assert policy.visits(0, 0) + policy.visits(0, 1) < run.steps
 
 

@@ -113,9 +113,9 @@ def test_a_large_noisy_table_is_sampled_where_it_matters():
         is_over = seats == sold or period + 1 == period_count
         return (seats - sold, period + 1), fares[action] * sold, is_over
 
-    values, chances = np.zeros(seat_count + 1), 0.7 * np.exp(-fares / 3)[:, None]
+    values, probabilities = np.zeros(seat_count + 1), 0.7 * np.exp(-fares / 3)[:, None]
     for _ in range(period_count):
-        values[1:] += (chances * (fares[:, None] - np.diff(values))).max(axis=0)
+        values[1:] += (probabilities * (fares[:, None] - np.diff(values))).max(axis=0)
     shape = seat_count + 1, period_count + 1
     env = Simulator(lambda rng: (seat_count, 0), step, states=shape, actions=len(fares))
     assert mcx.train(env, total_steps=2_000_000, seed=0).evaluation.value > 0.94 * values[-1]
