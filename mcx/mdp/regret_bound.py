@@ -26,6 +26,7 @@ MISSED_OUTCOME_COUNT = 2.0  # at a bound of the return, which shift a mean by on
 # With fewer samples, a transition to unknown states of any value may well have been missed.
 MIN_PAIR_COUNT = 4
 MIN_STATE_COUNT = 48
+MIN_TABLE_COUNT = 2
 MAX_DRAWS = 999  # beyond this, the tail is extrapolated as an exponential one
 SOLVER_TOLERANCE = 1e-4  # of the error of a value, relative to the range of the values
 MAX_SWEPT_GAMMA = 0.999
@@ -231,10 +232,13 @@ class Bootstrap:
     def _compute_unsampled_reach(self) -> tuple[float, str]:
         """Return the highest probability of acting in a state with too few samples, as text too."""
         model, mdp = self.model, self.model.mdp
-        if not model.is_tried.any():
-            return inf, "the run has learnt from no steps."
-        is_unsampled = np.bincount(mdp.pair_state, model.counts, mdp.state_count) < MIN_STATE_COUNT
-        is_unsampled |= mdp.count_by_state(model.is_legal & (model.counts < MIN_PAIR_COUNT)) > 0
+        if (total := model.counts[model.is_tried].sum()) < MIN_STATE_COUNT:
+            return inf, f"the run has learnt from {total:.0f} steps, and needs {MIN_STATE_COUNT}."
+        min_pair_count, min_state_count = MIN_PAIR_COUNT, MIN_STATE_COUNT
+        if self.known_mdp is not None:  # its variances allow for what was missed
+            min_pair_count = min_state_count = MIN_TABLE_COUNT
+        is_unsampled = np.bincount(mdp.pair_state, model.counts, mdp.state_count) < min_state_count
+        is_unsampled |= mdp.count_by_state(model.is_legal & (model.counts < min_pair_count)) > 0
         is_unsampled |= ~np.append(model.is_tried, False)[np.atleast_2d(self.pairs)].all(axis=0)
         is_exit = np.append(is_unsampled, False)[mdp.next_state]
         start = mdp.start * ~is_unsampled
@@ -254,11 +258,13 @@ class Bootstrap:
             horizon = FiniteHorizon(step_count, self.objective.gamma)
             reach += compute_start_value(exit_mdp, horizon, None, DEFAULT_MAX_BACKUPS)
         is_seen = np.bincount(mdp.next_state + 1, minlength=len(start) + 1)[1:] + mdp.start > 0
+        state_rule = f", or fewer than {min_state_count} in all" * (
+            min_state_count > min_pair_count
+        )
         return reach, (
             f"{np.count_nonzero(is_unsampled & is_seen):,} of the {np.count_nonzero(is_seen):,} "
-            f"states seen have fewer than {MIN_STATE_COUNT} steps in this run, or fewer than "
-            f"{MIN_PAIR_COUNT} of some action, and a policy can reach one with probability "
-            f"{min(reach, 1):.0%}."
+            f"states seen have fewer than {min_pair_count} steps of some action in this run"
+            f"{state_rule}, and a policy can reach one with probability {min(reach, 1):.0%}."
         )
 
 

@@ -191,7 +191,7 @@ def test_a_run_that_can_never_meet_its_only_budget_ends():
 def test_an_infinite_bound_comes_with_its_reason_and_figures():
     run = mcx.train("Taxi-v4", total_steps=2000, seed=0)
     (doubt,) = run.doubts
-    assert run.compute_regret_bound() == inf and "fewer than 48 steps" in doubt
+    assert run.compute_regret_bound() == inf and "fewer than 2 steps of some action" in doubt
     assert "doubt:" in repr(run)
     assert "MonteCarlo" in mcx.train(make_ladder(2), mcx.MonteCarlo(), episodes=9).doubts[0]
     assert mcx.train(make_ladder(2), episodes=2000, seed=0).doubts == ()

@@ -43,7 +43,9 @@ def test_counts_from_another_environment_are_dropped(wrap, probabilities):
     policy = mcx.train(make_coins(0.5, 0.4), episodes=500_000, seed=0).policy
     run = mcx.train(wrap(make_coins(*probabilities)), policy=policy, tolerance=0.05, seed=1)
     assert run.has_met_tolerance and not run.has_hidden_state
-    assert policy.best_action(0) == 1 and policy.value(0, 1) == pytest.approx(probabilities[1], abs=0.05)
+    assert policy.best_action(0) == 1 and policy.value(0, 1) == pytest.approx(
+        probabilities[1], abs=0.05
+    )
     assert policy.visits(0, 0) + policy.visits(0, 1) < run.steps
 
 
