@@ -20,7 +20,7 @@ from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objecti
 from mcx.mdp.solver import NEARLY_UNDISCOUNTED, compute_start_value, iterate_values, solve_mdp
 from mcx.mdp.sparse_mdp import NO_PAIR, TERMINATED, Pairs, SparseMDP
 
-PSEUDO_COUNT = 0.1  # of an unseen outcome for each pair
+PSEUDO_COUNT = 0.1  # of an unseen outcome for each pair, unless a table gives its variance
 DISPERSION = 1.6  # of the variances, since the policy and the stopping time were fitted to the data
 MISSED_OUTCOME_COUNT = 2.0  # at a bound of the return, which shift a mean by one standard error
 # With fewer samples, a transition to unknown states of any value may well have been missed.
@@ -146,6 +146,7 @@ class Bootstrap:
         draw_count = min(draw_count, MAX_DRAWS)
 
         rng, bound, values = np.random.default_rng(0), 0.0, []
+        pseudo_count = PSEUDO_COUNT if self.known_mdp is None else 0
         # Each pair gets each quantile once, so that a few draws reach its tail.
         quantiles = ndtri((np.arange(draw_count) + 0.5) / draw_count)
         phases = rng.integers(draw_count, size=len(errors))
@@ -154,7 +155,7 @@ class Bootstrap:
             totals = np.where(model.counts > 0, model.sum_by_pair(weights), inf)
             draw = model.reweight_outcomes(weights / totals[model.outcome_pair])
             noise = DISPERSION**0.5 * errors * quantiles.take(phases + index, mode="wrap")
-            unseen = rng.standard_gamma(PSEUDO_COUNT, len(errors))
+            unseen = rng.standard_gamma(pseudo_count, len(errors))
             noise += (
                 unseen
                 / (DISPERSION * totals + unseen)

@@ -17,7 +17,7 @@ LAKE_OPTIMUM = 0.7402
 
 
 class Investment(gymnasium.Env):
-    """Action 1 costs 0.1, and invisibly raises the probability of the next reward from 0.3 to 0.8."""
+    """Action 1 costs 0.1, and invisibly raises the next reward's probability from 0.3 to 0.8."""
 
     observation_space = action_space = Discrete(2)
 
