@@ -81,11 +81,7 @@ class UnendingEstimate(Estimate):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (
-            f"every episode was truncated at the default of {DEFAULT_MAX_STEPS:,} steps, with a "
-            f"mean reward per step of {self.value / DEFAULT_MAX_STEPS:.6g}; for a continuing task, "
-            'pass objective="average".',
-        )
+        return (describe_unending_episodes(self.value),)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,6 +109,15 @@ class RateEstimate(Estimate):
 
     def _format_sample_size(self) -> str:
         return f"{self.steps:,} steps"
+
+
+def describe_unending_episodes(mean_return: float) -> str:
+    """Return the note for undiscounted episodes that all ended at the default limit."""
+    return (
+        f"every episode was truncated at the default of {DEFAULT_MAX_STEPS:,} steps, with a mean "
+        f"reward per step of {mean_return / DEFAULT_MAX_STEPS:.6g}; for a continuing task, pass "
+        'objective="average".'
+    )
 
 
 def format_percentage(fraction: float, digits: int = 14) -> str:

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mcx.common.estimate import Estimate
+from mcx.common.estimate import Estimate, describe_unending_episodes
 from mcx.common.intervals import check_confidence
+from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
 from mcx.mdp.objectives import AverageReward
@@ -148,10 +149,15 @@ class Run:
         lines = [f"{name}: {self.episodes:,} episodes and {self.steps:,} steps, {backend}"]
         if self.evaluation is not None:
             lines.append(f"evaluation of the greedy policy: {str(self.evaluation).splitlines()[0]}")
-            lines += (note for note in self.evaluation.notes if "objective=" in note)
         elif len(self._history):
             lines.append(f"mean return at the end, while exploring: {self.history[-1][2]:.4g}")
         is_average = self._certificate and isinstance(self._certificate.objective, AverageReward)
+        is_unending = self.steps == self.truncated * DEFAULT_MAX_STEPS and not is_average
+        if len(self._history) and is_unending:
+            is_undiscounted = self._certificate and self._certificate.objective.gamma == 1
+            evaluation = self.evaluation if is_undiscounted else None
+            mean_return = evaluation.value if evaluation else self.history[-1][2]
+            lines.append(describe_unending_episodes(mean_return))
         if self.episodes and not is_average:
             lines.append(f"truncated episodes: {self.truncated / self.episodes:.1%}")
         if self.steps and self.usable_steps is not None:

@@ -54,7 +54,7 @@ def train(
     """Sample episodes from `env` and learn from them.
 
     Give at least one of `episodes`, `total_steps` and `tolerance`. The first that is reached ends
-    the run. The default learner spends up to a tenth of the budget on `Run.evaluation`.
+    the run. The default learner spends part of the budget on measuring its policies.
 
     Parameters
     ----------

@@ -179,8 +179,11 @@ def test_average_reward_on_an_inventory_with_no_practical_bound():
     assert value == pytest.approx(optimum, rel=0.005)
 
 
-def test_a_continuing_task_under_the_default_objective_names_the_option():
-    assert 'objective="average"' in repr(mcx.train(make_shuffle(0), episodes=20, seed=0))
+@pytest.mark.parametrize("episodes", [3, 20])
+def test_a_continuing_task_under_the_default_objective_names_the_option(episodes):
+    run = mcx.train(TabularEnv([[[(1, 0, 2.5, False)]]], 0), episodes=episodes, seed=0)
+    text = " ".join(repr(run).split())
+    assert "reward per step of 2.5;" in text and 'objective="average"' in text
 
 
 @pytest.mark.parametrize(
