@@ -58,7 +58,7 @@ class ActionSchedule:
 
         `pair_action[pair]` is the index in `actions` of each pair of the MDP that was solved.
         """
-        indices = np.append(pair_action, NO_ACTION).astype(get_action_dtype(len(actions)))
+        indices = np.append(pair_action, np.int64(NO_ACTION)).astype(get_action_dtype(len(actions)))
         return cls(states, actions, indices[pairs], values)
 
     @property

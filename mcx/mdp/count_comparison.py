@@ -94,4 +94,6 @@ def _compute_scores(counts: FloatArray, new_sums: FloatArray, squares: FloatArra
     realised = (shares[::-1] ** 2 * squares).sum(axis=0)
     predicted = shares.prod(axis=0) * squares.sum(axis=0)
     variances = (realised + 2 * predicted) / 3
-    return np.divide(new_sums**2, variances, out=np.zeros(len(variances)), where=variances > 0)
+    scores = np.zeros(len(variances))
+    np.divide(new_sums**2, variances, out=scores, where=variances > 0)
+    return scores

@@ -119,7 +119,7 @@ class Policy(ValueTable):
         policy, shape = cls(actions), (len(states), len(actions))
         if not isinstance(states, range):
             _check_distinct("state", states)
-        values = np.asarray(values, np.float64)
+        values = np.require(np.asarray(values, np.float64), requirements=["A"])
         if values.shape != shape:
             raise ValueError(f"values must have shape {shape}, got {values.shape}")
         known = np.broadcast_to(np.asarray(known, bool), shape)
