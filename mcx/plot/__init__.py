@@ -3,6 +3,7 @@
 from mcx.plot.blackjack import blackjack_strategy, blackjack_values
 from mcx.plot.casino import casino_strategy
 from mcx.plot.grids import grid_policy, racetrack_paths
+from mcx.plot.policy_maps import policy_map
 from mcx.plot.results import errors, intervals, learning_curves
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "grid_policy",
     "intervals",
     "learning_curves",
+    "policy_map",
     "racetrack_paths",
 ]
