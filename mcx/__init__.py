@@ -43,6 +43,7 @@ lazy from mcx.runners import (
     solve,
     train,
     train_many,
+    tune_parameters,
 )
 
 __version__ = "0.2.0"
@@ -83,4 +84,5 @@ __all__ = [
     "solve",
     "train",
     "train_many",
+    "tune_parameters",
 ]

@@ -5,6 +5,7 @@ from mcx.runners.exact import exact_value, solve
 from mcx.runners.experiments import learning_curves, train_many
 from mcx.runners.run import Run
 from mcx.runners.training import train
+from mcx.runners.tuning import tune_parameters
 
 __all__ = [
     "Run",
@@ -16,4 +17,5 @@ __all__ = [
     "solve",
     "train",
     "train_many",
+    "tune_parameters",
 ]
