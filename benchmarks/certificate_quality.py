@@ -18,6 +18,7 @@ import certificate_tasks as tasks
 import gymnasium
 import numpy as np
 from exact_task import ExactTask
+from markdown_table import Rows, print_table
 from numpy.random import Generator
 
 import mcx
@@ -38,7 +39,6 @@ AIRLINE_STEPS = 10**7, 3 * 10**7, 10**8
 SEPSIS_GAMMA = 0.99
 RETRACE_GAMMA = 0.95
 
-type Rows = Iterator[Iterable[object]]
 type Builder = Callable[[Generator], ExactTask]
 
 
@@ -370,12 +370,7 @@ def print_sections() -> None:
     for section in arguments.sections or SECTIONS:
         measure, seed_count = SECTIONS[section]
         seeds = range(arguments.first_seed, arguments.first_seed + (arguments.seeds or seed_count))
-        print(f"\n{measure.__doc__.strip()}\n")
-        for index, row in enumerate(measure(seeds)):
-            cells = list(map(str, row))
-            print(f"| {' | '.join(cells)} |", flush=True)
-            if index == 0:
-                print(f"{'|---' * len(cells)}|")
+        print_table(measure.__doc__, measure(seeds))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,12 @@ Run `python benchmarks/policy_quality.py [SECTION...]`; by default every section
 """
 
 import sys
-from collections.abc import Iterable, Iterator
 from math import inf
 
 import gymnasium
 import numpy as np
 from baselines.q_learning import SETTINGS, pack_table, run_q_learning
+from markdown_table import Rows, print_table
 from quality_tasks import GAMMA, HELD_OUT_TASKS, REFERENCE_TASKS, Task
 
 import mcx
@@ -34,8 +34,6 @@ LEARNERS = {
     "`MonteCarlo`": {"learner": mcx.MonteCarlo(GAMMA), "max_steps": 1000},
     "`OffPolicyMonteCarlo`": {"learner": mcx.OffPolicyMonteCarlo(GAMMA), "max_steps": 1000},
 }
-
-type Rows = Iterator[Iterable[object]]
 
 
 def count_q_learning_successes(task: Task, step_counts: list[int], is_success) -> np.ndarray:
@@ -197,9 +195,4 @@ SECTIONS = {
 
 if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:
-        print(f"\n{SECTIONS[section].__doc__}\n")
-        for index, row in enumerate(SECTIONS[section]()):
-            cells = list(map(str, row))
-            print(
-                f"| {' | '.join(cells)} |" + f"\n{'|---' * len(cells)}|" * (index == 0), flush=True
-            )
+        print_table(SECTIONS[section].__doc__, SECTIONS[section]())
