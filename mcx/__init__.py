@@ -22,6 +22,7 @@ from mcx.learners import (
     OffPolicyPrediction,
     QLearning,
     Retrace,
+    RolloutPolicyIteration,
     Sarsa,
 )
 from mcx.learners.schedules import Exponential, Forgetting, Linear
@@ -33,6 +34,7 @@ lazy import mcx.envs as envs  # noqa: F401
 lazy import mcx.plot as plot  # noqa: F401
 lazy from mcx.estimation import compare, estimate, improve_policy
 lazy from mcx.logs import read_episodes
+lazy from mcx.policies.network_policy import NetworkPolicy
 lazy from mcx.runners import (
     Run,
     evaluate,
@@ -63,11 +65,13 @@ __all__ = [
     "Linear",
     "MonteCarlo",
     "MonteCarloPrediction",
+    "NetworkPolicy",
     "OffPolicyMonteCarlo",
     "OffPolicyPrediction",
     "Policy",
     "QLearning",
     "Retrace",
+    "RolloutPolicyIteration",
     "Run",
     "Sarsa",
     "Uniform",

@@ -1,11 +1,12 @@
 """The description of a simulator in machine code: a transition source with no table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NoReturn, Self
 
 from mcx.common.limits import MAX_REWARD
 from mcx.common.types import Labels
+from mcx.mdp.state_layout import FIELD_BYTES, StateLayout, count_doubles
 
 FAILED = -(2**63)  # the result by which `reset` and `step` report a failure
 
@@ -43,6 +44,9 @@ class CompiledSimulator:
         Factory of a specialised `Rollout`.
     rebuild : callable, optional
         Picklable function that creates the simulator again in another process.
+    layout : StateLayout, optional
+        The states as rows of numbers, which networks need. If it has no `shape`, the only key is 0,
+        and the functions keep the state in the record that begins with their memory.
     get_exception : callable, optional
         Returns the exception that caused a failed call, or None if none was recorded.
     """
@@ -62,7 +66,24 @@ class CompiledSimulator:
     revisits: bool = True
     rollout_type: Callable[..., Any] | None = None
     rebuild: Callable[[], CompiledSimulator] | None = None
+    layout: StateLayout | None = None
     get_exception: Callable[[SimulatorCall], BaseException | None] | None = None
+
+    @property
+    def has_declared_states(self) -> bool:
+        return self.layout is None or self.layout.shape is not None
+
+    @property
+    def record_bytes(self) -> int:
+        """The size of the memory, padded to whole doubles, and of the fields after it."""
+        field_count = len(self.layout.field_types) if self.layout else 0
+        return FIELD_BYTES * (count_doubles(self.memory_bytes) + field_count)
+
+    def read_observation(self, key: int, record: bytearray) -> Hashable:
+        """Return the label of a stream's current state."""
+        if self.layout is None or self.has_declared_states:
+            return self.observations[key]
+        return self.layout.to_label(memoryview(record).cast("d")[-len(self.layout.field_types) :])
 
     def raise_error(
         self,
@@ -72,6 +93,8 @@ class CompiledSimulator:
         result: int,
         reward: float = 0.0,
         duration: float = 1.0,
+        *,
+        label: Hashable = None,
     ) -> NoReturn:
         """Raise the error for a call that failed or returned an invalid result.
 
@@ -85,6 +108,8 @@ class CompiledSimulator:
             The returned value. For "is_legal", 0 means that no action is legal in `state`.
         reward, duration : float
             The values that "step" wrote.
+        label : hashable, optional
+            The state, by default `observations[state]`.
 
         Raises
         ------
@@ -93,15 +118,18 @@ class CompiledSimulator:
         ValueError
             If the state, reward or duration is out of range, or no action is legal.
         """
-        if function == "is_legal" and result == 0 and state is not None:
+        if label is None and state is not None:
+            label = self.observations[state]
+        if function == "is_legal" and result == 0:
             raise ValueError(
-                f"the simulator has no legal action in state {self.observations[state]!r}: "
+                f"the simulator has no legal action in state {label!r}: "
                 "is_legal must allow at least one action in every state that is not terminal"
             )
-        call = f"the simulator's {function}({self._format_arguments(state, action)})"
+        arguments = "" if action is None else f"state={label!r}, action={self.actions[action]!r}"
+        call = f"the simulator's {function}({arguments})"
         if result == FAILED or function == "is_legal":
             cause = self.get_exception((function, state, action)) if self.get_exception else None
-            if isinstance(cause, StateOutOfRangeError):
+            if isinstance(cause, InvalidStateError):
                 raise ValueError(f"{call} returned {cause}")
             if cause is None:
                 raise RuntimeError(f"{call} reported a failure by returning {result}")
@@ -120,11 +148,6 @@ class CompiledSimulator:
             f"{call} returned state {result}, outside 0 to {len(self.observations) - 1}"
         )
 
-    def _format_arguments(self, state: int | None, action: int | None) -> str:
-        if state is None or action is None:
-            return ""
-        return f"state={self.observations[state]!r}, action={self.actions[action]!r}"
-
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
@@ -137,9 +160,8 @@ class CompiledSimulator:
         return self.rebuild, ()
 
 
-class StateOutOfRangeError(Exception):
-    """Raised in compiled code, with the arguments (state, shape), for a state that has no key."""
+class InvalidStateError(Exception):
+    """Raised in compiled code, with the arguments (state, the reason why it is invalid)."""
 
     def __str__(self) -> str:
-        state, shape = self.args
-        return f"state {state}, outside states={shape}"
+        return "state {}, {}".format(*self.args)

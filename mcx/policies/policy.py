@@ -24,6 +24,7 @@ from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS, MaskCounts, Plan, up
 from mcx.mdp.objectives import Objective
 from mcx.policies.snapshot import Counts, Snapshot
 lazy from mcx.policies.checkpoint.serialization import read_checkpoint, write_checkpoint
+lazy from mcx.policies.network_policy import NetworkPolicy
 
 
 def parse_actions(actions: int | Iterable[Hashable]) -> tuple[Hashable, ...]:
@@ -227,8 +228,10 @@ class Policy(ValueTable):
         write_checkpoint(path, self._take_snapshot())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: str | os.PathLike[str]) -> Self | NetworkPolicy:
         """Read the checkpoint at `path`, in format 1, 2 or 3. No code in the file is executed.
+
+        The result is a `NetworkPolicy` if one was saved.
 
         Raises
         ------

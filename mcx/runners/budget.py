@@ -1,5 +1,6 @@
 """The totals, the budget and the checkpoints of a training run."""
 
+import operator
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -23,6 +24,12 @@ class Totals(NamedTuple):
     truncated: int = 0
     reward: float = 0.0  # undiscounted
     usable_steps: int = 0  # those with a nonzero importance weight
+
+    def add(self, other: Iterable[Any]) -> Totals:
+        return Totals(*map(operator.add, self, other, strict=True))
+
+    def subtract(self, other: Totals) -> Totals:
+        return Totals(*map(operator.sub, self, other, strict=True))
 
 
 class Budget(NamedTuple):

@@ -1,8 +1,9 @@
 """Running fixed strategies: `play`, `evaluate` and `evaluate_many`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -30,6 +31,7 @@ from mcx.runners.backends.native import (
 )
 from mcx.runners.backends.parallel import open_collector
 from mcx.runners.backends.sequential import create_strategy_runner, record_batches
+from mcx.runners.backends.streams import play_streams, uses_records
 from mcx.runners.return_intervals import ReturnEstimator
 from mcx.runners.sampling_config import SamplingConfig, open_sampling_config
 
@@ -87,6 +89,8 @@ def play(
         open_sampling_config(env, max_steps, seed, threads, n_jobs, independent_episodes) as config,
         Progress(episodes, progress) as bar,
     ):
+        if uses_records(config.adapter, [strategy]):
+            return _join_batches(play_streams(config, strategy, episodes), bar)
         if source := create_source(config.adapter):
             return _play_native(config, source, strategy, episodes, bar)
         return _play_stepped(config, strategy, episodes, bar)
@@ -347,20 +351,24 @@ def _play_stepped(
     runner = create_strategy_runner(
         adapter, strategy, config.max_steps, config.seed, is_frozen=True
     )
-    batches: list[Episodes] = []
-    episode_count = step_count = 0
     with open_collector(config) as collector:
         stream = (
             collector.play(strategy, episodes) if collector else record_batches(runner, episodes)
         )
-        for batch in stream:
-            if not batches:
-                strategy.validate_labels(batch.vocabulary.states, adapter.actions, is_sample=True)
-            batches.append(batch)
-            episode_count += len(batch)
-            step_count += batch.steps
-            bar.update(episode_count)
-            _check_step_count(step_count)
+        first = next(stream)
+        strategy.validate_labels(first.vocabulary.states, adapter.actions, is_sample=True)
+        return _join_batches(chain([first], stream), bar)
+
+
+def _join_batches(stream: Iterable[Episodes], bar: Progress) -> Episodes:
+    batches = []
+    episode_count = step_count = 0
+    for batch in stream:
+        batches.append(batch)
+        episode_count += len(batch)
+        step_count += batch.steps
+        bar.update(episode_count)
+        _check_step_count(step_count)
     return Episodes.concatenate(batches)
 
 

@@ -5,7 +5,6 @@ a reason to. Once the model is refuted, the stages use Monte Carlo control. Eval
 """
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
 from math import isqrt
 
@@ -18,16 +17,15 @@ from mcx.mdp.empirical_planning import DEFAULT_MAX_BACKUPS
 from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon
 from mcx.mdp.regret_bound import SETTLED_SHARE
 from mcx.policies.policy import Policy
-from mcx.policies.strategies import as_strategy
-from mcx.runners.backends.evaluators import Estimator, open_evaluator
-from mcx.runners.backends.held_out_evaluation import EvaluationBackend
+from mcx.policies.strategies import Strategy
 from mcx.runners.budget import UNLIMITED, Budget
 from mcx.runners.certificate import CONFIDENCE, Certificate
+from mcx.runners.measurement import Measurer
 from mcx.runners.policy_selection import Candidate, PolicySelector
 from mcx.runners.run import Run
 from mcx.runners.stages import MAX_MEASUREMENT_DIVISOR, MEASUREMENT_DIVISOR, StageBudget
 from mcx.runners.training_config import TrainingConfig, sample_schedule
-from mcx.runners.training_driver import Phase, Phases, iterate_learning_phase
+from mcx.runners.training_driver import Phases, iterate_learning_phase
 
 # The planning before a callback, and after a stage.
 MIN_CHECKPOINT_BACKUPS = 2**22
@@ -63,6 +61,7 @@ class PlannedTraining:
         budget: Budget,
         certificate: Certificate,
         tolerance: float | None,
+        baseline: Strategy | None,
     ) -> None:
         assert config.explorer is not None
         self.explorer = config.explorer
@@ -79,6 +78,8 @@ class PlannedTraining:
         self.certificate = run._certificate = certificate
         self.selector = PolicySelector(run, certificate)
         self.seeds = make_seed_sequence(config.seed)
+        self.measurer = Measurer(run, config, self.seeds, baseline, certificate.return_range)
+        self.pause = Budget()  # at which learning stops early
         self.tolerance = run._tolerance = tolerance
         self.growth = STAGE_GROWTH if tolerance is None else TOLERANCE_GROWTH
         self.steps_by_model_size: dict[int, int] = {}
@@ -88,18 +89,36 @@ class PlannedTraining:
 
     def iterate_phases(self) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
-        run = self.run
+        yield from self.learn_until(Budget())
+        end = self.budget.get_measurement_end()
+        yield from self.evaluate_policy(self.budget.total if self.has_finished_learning else end)
+
+    def explore_until(self, pause: Budget) -> Phases:
+        """Begin to learn, as far as `pause` or the model's refutation. The plan may be stale."""
+        self.pause = pause
+        try:
+            yield from self._explore()
+        except BaseException:  # a run that is cut off keeps what it has learnt
+            self._update_final_values()
+            raise
+
+    def learn_until(self, pause: Budget) -> Phases:
+        """Learn as far as `pause` or the end of the learning budget, and update the plan."""
+        self.pause = pause
         try:
             yield from self._explore()
             if self.needs_fallback:
                 yield from self._fall_back_on_monte_carlo()
-        finally:  # a run that is cut off keeps what it has learnt
+        finally:
             self._update_final_values()
         if self.selector.has_unbounded_values and not self.certificate.refutation:
             raise CertaintyEquivalence().make_loop_error()
+
+    def evaluate_policy(self, end: Budget) -> Phases:
+        """Finish the run, with a measurement that lasts until `end`."""
+        run = self.run
         if not run.has_met_tolerance:
-            end = self.budget.get_measurement_end()
-            yield from self._evaluate(self.budget.total if self.has_finished_learning else end)
+            yield from self._evaluate(end)
             if self.tolerance is not None:
                 run.has_met_tolerance = run.compute_regret_bound() <= self.tolerance
         if run.has_met_tolerance:
@@ -112,7 +131,8 @@ class PlannedTraining:
 
     @property
     def learning_end(self) -> Budget:
-        return self.budget.get_learning_end(self.budget.total.steps < self.selector.release_steps)
+        end = self.budget.get_learning_end(self.budget.total.steps < self.selector.release_steps)
+        return Budget(*map(min, end, self.pause, strict=True))
 
     @property
     def has_finished_learning(self) -> bool:
@@ -131,6 +151,8 @@ class PlannedTraining:
                 self.selector.distrust_plans()
             certificate.inspect_steps(self.explorer, self.config.max_steps)
             is_last = self.has_finished_learning
+            if self.pause.is_spent(run):
+                return
             # A stage ends short if the evaluation turns out to need a smaller reserve.
             if self.needs_fallback or (run.steps < stage_steps and not is_last):
                 continue
@@ -239,28 +261,15 @@ class PlannedTraining:
     def _select(self, candidates: list[Candidate]) -> Phases:
         if candidates := self.selector.screen_candidates(candidates):
             policies = [self.run.policy, *(candidate.policy for candidate in candidates)]
-            if estimator := (yield from self._measure(policies, self.budget.get_measurement_end())):
+            objective, end = self.certificate.objective, self.budget.get_measurement_end()
+            if estimator := (yield from self.measurer.measure(policies, objective, end)):
                 self.selector.select_candidate(candidates, estimator)
 
     def _evaluate(self, end: Budget) -> Phases:
         learning_steps = self.run.steps
-        self.certificate.measurement = yield from self._measure([self.run.policy], end)
-        self.certificate.measured_share = 1 - learning_steps / self.run.steps
-
-    def _measure(self, policies: Sequence[Policy], end: Budget) -> Phases[Estimator | None]:
-        """Play `policies` on common random numbers, unless `end` leaves too little room."""
-        run, budget = self.run, end.subtract(self.run)
-        round_steps = len(policies) * run.steps / max(run.episodes, 1)
-        is_short = len(policies) > 1 and self.budget.counts_episodes and budget.steps < round_steps
-        if end.is_spent(run) or budget.episodes < len(policies) or is_short:
-            return None
-        config = replace(self.config, seed=self.seeds.spawn(1)[0])
-        strategies = list(map(as_strategy, policies))
-        with open_evaluator(config, strategies, self.certificate.objective) as evaluator:
-            yield Phase(EvaluationBackend(evaluator, budget), end)
-            if evaluator.round_count < 2:
-                return None
-            return evaluator.create_estimator(CONFIDENCE, self.certificate.return_range)
+        certificate, strategy_count = self.certificate, 1 + (self.measurer.baseline is not None)
+        certificate.measurement = yield from self.measurer.evaluate(certificate.objective, end)
+        certificate.measured_share = (1 - learning_steps / self.run.steps) / strategy_count
 
     def _get_final_backups(self) -> float:
         return max(DEFAULT_MAX_BACKUPS, FINAL_BACKUPS_PER_STEP * self.run.steps)

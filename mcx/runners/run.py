@@ -13,7 +13,8 @@ from mcx.common.intervals import check_confidence
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
-from mcx.mdp.objectives import AverageReward
+from mcx.mdp.objectives import AverageReward, Objective
+from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.policy import Policy
 from mcx.runners.backends.evaluators import Estimator
 from mcx.runners.certificate import CONFIDENCE, Assessment, Certificate
@@ -22,23 +23,29 @@ type StopReason = Literal["budget", "tolerance", "callback", "interrupt", "unatt
 
 MIN_CLOCK_SHARE = 0.5  # of the bound, from which the gain of a time-dependent policy is a doubt
 
+_NETWORK_DOUBT = (
+    "a network has no regret bound, because no model shows what other policies would gain. Compare "
+    "it with a baseline= or with a longer run."
+)
+
 
 @dataclass(eq=False, repr=False)
-class Run:
+class Run[PolicyType = Policy]:
     """A training run, or the part of it that is complete when a callback receives it.
 
     Attributes
     ----------
-    policy : Policy
-        The learnt values.
+    policy : Policy or NetworkPolicy
+        The learnt values, or the network of `RolloutPolicyIteration`.
     learner : Learner
-        The learner that was used.
+        The learner that made `policy`.
     native : bool
         Whether the episodes were sampled on the native engine, without step().
     gamma : float
         The discount of the values in `policy`.
     episodes, steps, truncated : int
-        The episodes, steps and truncated episodes sampled, including those of `evaluation`.
+        The episodes, steps and truncated episodes sampled, including those of `evaluation`. The
+        rollouts of `RolloutPolicyIteration` count as steps, but not as episodes.
     usable_steps : int or None
         The steps with a nonzero importance weight, for an off-policy Monte Carlo learner.
     unvisited : int or None
@@ -50,7 +57,7 @@ class Run:
         could not meet the tolerance. None while the run is in progress.
     """
 
-    policy: Policy
+    policy: PolicyType
     learner: Learner
     native: bool
     gamma: float
@@ -62,6 +69,8 @@ class Run:
     has_met_tolerance: bool | None = None
     stop_reason: StopReason | None = None
     _tolerance: float | None = None
+    _objective: Objective | None = None
+    _has_baseline: bool = False
     _certificate: Certificate | None = None
     _estimator: Estimator | None = None
     _history: FloatArray = field(default_factory=lambda: np.empty((0, 3)))  # by checkpoint
@@ -76,10 +85,20 @@ class Run:
         """The greedy policy's mean return on episodes that played no part in choosing it.
 
         It is the return within the time limit, discounted by `train`'s `gamma` if that was given.
-        It is None unless the learner is `CertaintyEquivalence`, the run was not cut off, and a
-        tenth of its budget held 2 episodes.
+        It is None unless the learner is `CertaintyEquivalence` or `RolloutPolicyIteration`, the run
+        was not cut off, and a tenth of its budget held 2 episodes.
         """
         return None if self._estimator is None else self._estimator.estimate_mean(0)
+
+    @property
+    def gain(self) -> Estimate | None:
+        """The policy's value less that of `train`'s `baseline`, on common random numbers.
+
+        It is None without a baseline or an `evaluation`.
+        """
+        return (
+            self._estimator.estimate_mean(0, 1) if self._estimator and self._has_baseline else None
+        )
 
     @property
     def history(self) -> np.recarray[Any, Any]:
@@ -124,6 +143,8 @@ class Run:
         return self._list_doubts(self._assess_policy(CONFIDENCE))
 
     def _assess_policy(self, confidence: float) -> Assessment:
+        if isinstance(self.policy, NetworkPolicy):
+            return Assessment(inf, _NETWORK_DOUBT)
         if self._certificate is None:
             name = type(self.learner).__name__
             return Assessment(inf, f"{name} gives no regret bound; the default learner does.")
@@ -131,6 +152,12 @@ class Run:
 
     def _list_doubts(self, assessment: Assessment) -> tuple[str, ...]:
         doubts = [assessment.doubt] if assessment.doubt else []
+        if (gain := self.gain) is not None and not gain.low > 0:
+            verdict = "is worse than" if gain.high < 0 else "was not shown to be better than"
+            doubts.append(
+                f"the baseline was not beaten: the policy {verdict} it, with a gain of "
+                f"{gain.low:.3g} to {gain.high:.3g}."
+            )
         if self.has_met_tolerance is False:
             doubts.append(
                 f"tolerance not met: the regret bound is {assessment.bound:.3g}, for "
@@ -151,7 +178,9 @@ class Run:
             lines.append(f"evaluation of the greedy policy: {str(self.evaluation).splitlines()[0]}")
         elif len(self._history):
             lines.append(f"mean return at the end, while exploring: {self.history[-1][2]:.4g}")
-        is_average = self._certificate and isinstance(self._certificate.objective, AverageReward)
+        if self.gain is not None:
+            lines.append(f"gain over the baseline: {str(self.gain).splitlines()[0]}")
+        is_average = isinstance(self._objective, AverageReward)
         is_unending = self.steps == self.truncated * DEFAULT_MAX_STEPS and not is_average
         if len(self._history) and is_unending:
             is_undiscounted = self._certificate and self._certificate.objective.gamma == 1

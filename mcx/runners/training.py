@@ -1,27 +1,38 @@
 """`train`: sample episodes and learn from them."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import inf
 from numbers import Real
+from types import NoneType
+from typing import Any
 
 from mcx._core.envs import TransitionSource
+from mcx._core.rng import make_seed_sequence
 from mcx._core.training import count_unvisited_pairs
 from mcx.common.intervals import Range, check_return_range
+from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_flag, check_gamma, check_jobs
 from mcx.envs.adapter import EnvAdapter, EnvLike
 from mcx.learners.base import Learner
 from mcx.learners.certainty_equivalence import CertaintyEquivalence
+from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
 from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective, make_objective
+from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.policy import Policy
-from mcx.policies.strategies import StrategyLike
+from mcx.policies.strategies import StrategyLike, as_strategy
 from mcx.runners.backends.native import create_source
+from mcx.runners.backends.streams import has_records
 from mcx.runners.budget import UNLIMITED, Budget, build_checkpoints
 from mcx.runners.certificate import Certificate
 from mcx.runners.exploration import configure_exploration
+from mcx.runners.measurement import Measurer
 from mcx.runners.planned_training import PlannedTraining
+from mcx.runners.rollout_training import RolloutTraining, create_policy
 from mcx.runners.run import Run
 from mcx.runners.sampling_config import open_sampling_config
+from mcx.runners.switching_training import SwitchingTraining, may_switch
 from mcx.runners.training_config import Epsilon, TrainingConfig
 from mcx.runners.training_driver import TrainingDriver, iterate_learning_phase
 
@@ -29,11 +40,12 @@ from mcx.runners.training_driver import TrainingDriver, iterate_learning_phase
 def train(
     env: EnvLike,
     learner: Learner | None = None,
-    policy: Policy | None = None,
+    policy: Policy | NetworkPolicy | None = None,
     *,
     episodes: int | None = None,
     total_steps: int | None = None,
     tolerance: float | None = None,
+    baseline: StrategyLike | None = None,
     gamma: float | None = None,
     objective: str = "total",
     time_dependent: bool = False,
@@ -48,9 +60,9 @@ def train(
     n_jobs: int | None = None,
     independent_episodes: bool = False,
     progress: bool | None = None,
-    callback: Callable[[Run], object] | None = None,
+    callback: Callable[[Run[Any]], object] | None = None,
     checkpoints: Iterable[int] | None = None,
-) -> Run:
+) -> Run[Any]:
     """Sample episodes from `env` and learn from them.
 
     Give at least one of `episodes`, `total_steps` and `tolerance`. The first that is reached ends
@@ -61,10 +73,11 @@ def train(
     env : str, gymnasium.Env or callable
         Gymnasium id, environment instance or environment factory.
     learner : Learner, optional
-        By default `CertaintyEquivalence(gamma)`.
-    policy : Policy, optional
-        The values to continue from, updated in place. By default a new policy. The default learner
-        keeps values from another source until a policy measures better.
+        By default `CertaintyEquivalence(gamma)`; or `RolloutPolicyIteration`, for a `Simulator`
+        without `states`, or one on which a network measures better than a sparse table.
+    policy : Policy or NetworkPolicy, optional
+        What to continue from, updated in place. By default a new policy. The default learners keep
+        a network, or values from another source, until a policy measures better.
     episodes : int, optional
         The number of episodes.
     total_steps : int, optional
@@ -72,6 +85,8 @@ def train(
     tolerance : float, optional
         Stop once `Run.compute_regret_bound()` is at most this. Needs `CertaintyEquivalence`.
         `Run.has_met_tolerance` is False if the run ended for another reason.
+    baseline : StrategyLike, optional
+        A strategy to beat, by `Run.gain`. A new network begins by imitating it.
     gamma : float, optional
         Maximise the return with this discount and no time limit. By default the learner's own; the
         default learner then maximises the undiscounted return within the time limit.
@@ -125,12 +140,14 @@ def train(
         After Ctrl-C, with the run so far as its attribute `run`.
     """
     budget = _resolve_budget(episodes, total_steps, tolerance)
+    is_default = learner is None
+    baseline = None if baseline is None else as_strategy(baseline)
     learner, gamma = _resolve_learner(learner, gamma, tolerance)
     goal = make_objective(gamma, objective=objective, time_dependent=time_dependent)
     is_average = isinstance(goal, AverageReward)
     return_range = None if return_range is None else check_return_range(return_range)
     _check_planning_arguments(
-        learner, episodes, behaviour, is_average, time_dependent, return_range
+        learner, episodes, behaviour, is_average, time_dependent, return_range, baseline
     )
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the run, got {callback!r}")
@@ -148,26 +165,52 @@ def train(
         adapter = sampling.adapter
         time_limit = sampling.time_limit if is_average or time_dependent else sampling.max_steps
         goal = make_objective(gamma, time_limit, objective=objective, time_dependent=time_dependent)
-        policy = _resolve_policy(policy, adapter, goal)
-        source = _create_validated_source(adapter, learner, exploring_starts, goal)
-        config = TrainingConfig(
-            **vars(sampling),
-            source=source,
-            learner=learner,
-            policy=policy,
-            exploring_starts=exploring_starts,
-            improve_every=improve_every,
-        )
-        config = configure_exploration(config, behaviour, epsilon, budget, goal)
-        run = Run(policy, learner, source is not None, 1.0 if gamma is None else gamma)
-        if learner.counts_transitions:
-            counts = policy._take_snapshot().counts
-            certificate = Certificate(
-                goal, config.max_steps, adapter.model, adapter.is_markov, return_range, counts
-            )
-            phases = PlannedTraining(run, config, budget, certificate, tolerance).iterate_phases()
+        table_options = {
+            "tolerance": tolerance,
+            "time_dependent": time_dependent or None,
+            "return_range": return_range,
+            "epsilon": epsilon,
+            "behaviour": behaviour,
+            "exploring_starts": exploring_starts or None,
+            "improve_every": improve_every,
+        }
+        has_table = adapter.simulator is None or adapter.simulator.has_declared_states
+        if is_default and (isinstance(policy, NetworkPolicy) or not has_table):
+            learner = RolloutPolicyIteration(gamma=gamma)
+        create_run = partial(Run, gamma=goal.gamma, _objective=goal, _has_baseline=bool(baseline))
+        source = None
+        if isinstance(learner, RolloutPolicyIteration):
+            network = _resolve_network(policy, adapter, learner, table_options)
+            run = create_run(network, learner, True)
+            measurer = Measurer(run, sampling, make_seed_sequence(seed), baseline, None)
+            phases = RolloutTraining(network, measurer, goal).iterate_phases(budget)
         else:
-            phases = iterate_learning_phase(config, run, budget)
+            is_unconstrained = policy is None and set(map(type, table_options.values())) == {
+                NoneType
+            }
+            table = _resolve_policy(policy, adapter, goal)
+            source = _create_validated_source(adapter, learner, exploring_starts, goal)
+            config = TrainingConfig(
+                **vars(sampling),
+                source=source,
+                learner=learner,
+                policy=table,
+                exploring_starts=exploring_starts,
+                improve_every=improve_every,
+            )
+            config = configure_exploration(config, behaviour, epsilon, budget, goal)
+            run = create_run(table, learner, source is not None)
+            if learner.counts_transitions:
+                counts = table._take_snapshot().counts
+                certificate = Certificate(
+                    goal, config.max_steps, adapter.model, adapter.is_markov, return_range, counts
+                )
+                planned = PlannedTraining(run, config, budget, certificate, tolerance, baseline)
+                phases = planned.iterate_phases()
+                if is_default and is_unconstrained and may_switch(adapter, budget):
+                    phases = SwitchingTraining(planned).iterate_phases()
+            else:
+                phases = iterate_learning_phase(config, run, budget)
         driver = TrainingDriver(run, checkpoint_rows, callback, progress)
         try:
             driver.run_phases(phases)
@@ -177,8 +220,8 @@ def train(
             raise
         finally:
             if source is not None and adapter.simulator is None and run.episodes:
-                run.unvisited = count_unvisited_pairs(source, policy)
-        if adapter.model is None and not time_dependent:
+                run.unvisited = count_unvisited_pairs(source, run.policy)
+        if adapter.model is None and not time_dependent and isinstance(run.policy, Policy):
             learner.validate_run(run.episodes, run.truncated, driver.totals.reward)
     return run
 
@@ -223,10 +266,9 @@ def _resolve_learner(
     learner = CertaintyEquivalence(gamma) if learner is None else learner
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be an instance such as MonteCarlo(), got {learner!r}")
-    is_planned = learner.counts_transitions
-    if gamma not in (None, learner.gamma) and (learner.gamma is not None or not is_planned):
+    if learner.gamma is not None and gamma not in (None, learner.gamma):
         raise ValueError(f"gamma={gamma} contradicts the learner's gamma={learner.gamma}")
-    if tolerance is not None and not is_planned:
+    if tolerance is not None and not learner.counts_transitions:
         raise ValueError(
             f"tolerance={tolerance} needs the regret bound of CertaintyEquivalence, but learner is "
             f"{learner!r}"
@@ -241,14 +283,16 @@ def _check_planning_arguments(
     is_average: bool,
     time_dependent: bool,
     return_range: Range | None,
+    baseline: object,
 ) -> None:
     arguments = {
         "objective='average'": is_average,
         "time_dependent=True": time_dependent,
         f"return_range={return_range}": return_range,
+        "baseline=": baseline,
     }
     for argument in filter(arguments.get, arguments):
-        if not learner.counts_transitions:
+        if not (learner.counts_transitions or isinstance(learner, RolloutPolicyIteration)):
             raise ValueError(f"{argument} needs CertaintyEquivalence, but learner is {learner!r}")
     for name, value in {
         "episodes": episodes,
@@ -259,7 +303,41 @@ def _check_planning_arguments(
             raise ValueError(f"{name}={value!r:.80} is not supported with objective='average'")
 
 
-def _resolve_policy(policy: Policy | None, adapter: EnvAdapter, objective: Objective) -> Policy:
+def _resolve_network(
+    policy: object,
+    adapter: EnvAdapter,
+    learner: RolloutPolicyIteration,
+    table_options: dict[str, object],
+) -> NetworkPolicy:
+    if adapter.simulator is None or not has_records(adapter):
+        raise ValueError(
+            "RolloutPolicyIteration copies states, so env must be an mcx.envs.Simulator with no "
+            f"wrapper but TimeLimit, got {adapter.env}"
+        )
+    check_count("memory.nbytes", adapter.simulator.memory_bytes, 0, MAX_ROLLOUT_MEMORY_BYTES)
+    for name, value in table_options.items():
+        if value is not None:
+            raise ValueError(
+                f"{name}={value!r:.80} applies to tables, but the learner is {learner!r}, which "
+                "learns a network"
+            )
+    if policy is None:
+        return create_policy(adapter.simulator, learner)
+    if not isinstance(policy, NetworkPolicy):
+        raise TypeError(
+            f"policy must be an mcx.NetworkPolicy for {learner!r}, got {type(policy).__name__}; to "
+            "start from another strategy, pass it as baseline="
+        )
+    policy._check_simulator(adapter.simulator)
+    return policy
+
+
+def _resolve_policy(policy: object, adapter: EnvAdapter, objective: Objective) -> Policy:
+    if adapter.simulator is not None and not adapter.simulator.has_declared_states:
+        raise ValueError(
+            "a learner of tables needs a Simulator with states=; declare them, or omit the learner "
+            "to learn a network"
+        )
     if policy is None:
         return Policy(adapter.actions)
     if not isinstance(policy, Policy):

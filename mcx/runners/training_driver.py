@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from operator import add
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -109,7 +108,7 @@ class TrainingDriver:
                     self.history[self.passed_count :][: len(rows)] = rows
                     self.passed_count += len(rows)
             finally:
-                totals = Totals(*map(add, start, backend.get_totals(), strict=True))
+                totals = start.add(backend.get_totals())
                 has_new_row = self._record_totals(totals)
             self.progress.update(getattr(self.totals, self.unit))
             if has_new_row and self.callback is not None:

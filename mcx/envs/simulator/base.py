@@ -34,6 +34,7 @@ class CompiledEnv(NativeEnv):
         self._memory = bytearray()
         self._seed_generator: np.random.Generator | None = None
         self._state: int | None = None
+        self._observation: Hashable = None
         self._action_mask: list[bool] | None = None
 
     def reset(
@@ -46,7 +47,7 @@ class CompiledEnv(NativeEnv):
             self._seed_generator = self.np_random
             self._random = RandomStream(self.np_random.integers(2**32, size=4).tolist())
         if seed is not None or not self._memory:
-            self._memory = bytearray(simulator.initial_memory.ljust(simulator.memory_bytes, b"\0"))
+            self._memory = bytearray(simulator.initial_memory.ljust(simulator.record_bytes, b"\0"))
         self._state = None
         state = call_reset(simulator.reset, self._memory, self._random)
         if not 0 <= state < len(simulator.observations):
@@ -60,17 +61,17 @@ class CompiledEnv(NativeEnv):
             raise ResetNeeded("call reset() to start an episode before step()")
         index = self._get_action_index(action)
         if self._action_mask and not self._action_mask[index]:
-            raise ValueError(
-                f"action {action!r} is not legal in state {simulator.observations[state]!r}"
-            )
+            raise ValueError(f"action {action!r} is not legal in state {self._observation!r}")
         self._state = None
         result, reward, terminated, duration = call_step(
             simulator.step, state, index, self._memory, self._random
         )
         is_valid = result != FAILED if terminated else 0 <= result < len(simulator.observations)
         if not (is_valid and abs(reward) <= MAX_REWARD and 0 <= duration <= MAX_REWARD):
-            simulator.raise_error("step", state, index, result, reward, duration)
-        observation = simulator.observations[state] if terminated else self._enter_state(result)
+            simulator.raise_error(
+                "step", state, index, result, reward, duration, label=self._observation
+            )
+        observation = self._observation if terminated else self._enter_state(result)
         info = self._create_info()
         if simulator.has_durations:
             info["duration"] = duration
@@ -97,17 +98,18 @@ class CompiledEnv(NativeEnv):
     def _enter_state(self, state: int) -> Hashable:
         """Make `state` the current state, update the action mask and return the observation."""
         simulator = self._simulator
+        label = self._observation = simulator.read_observation(state, self._memory)
         if simulator.is_legal:
             self._action_mask = []
             for action in range(len(simulator.actions)):
                 result = call_is_legal(simulator.is_legal, state, action, self._memory)
                 if result < 0:
-                    simulator.raise_error("is_legal", state, action, result)
+                    simulator.raise_error("is_legal", state, action, result, label=label)
                 self._action_mask.append(result > 0)
             if not any(self._action_mask):
-                simulator.raise_error("is_legal", state, None, 0)
+                simulator.raise_error("is_legal", state, None, 0, label=label)
         self._state = state
-        return simulator.observations[state]
+        return label
 
     def _create_info(self) -> dict[str, Any]:
         return {"action_mask": np.array(self._action_mask, np.int8)} if self._action_mask else {}

@@ -22,6 +22,7 @@ from mcx.envs.simulator.base import CompiledEnv
 from mcx.envs.simulator.c_functions import get_c_address
 from mcx.envs.spaces import make_space
 from mcx.mdp.compiled_simulator import CompiledSimulator, FunctionName
+from mcx.mdp.state_layout import MAX_EXACT_INTEGER, StateLayout
 lazy from mcx.envs.simulator.numba_compiler import (
     accepts_memory,
     compile_entry_points,
@@ -42,9 +43,10 @@ class Simulator(CompiledEnv):
         ``step(state, action, rng) -> (next_state, reward, terminated)``. `action` is an index.
         `next_state` is ignored if `terminated` is true. An optional fourth result is the duration
         of the step, for ``objective="average"``.
-    states : int or tuple of int
+    states : int or tuple of int, optional
         A count n, for the integer states 0 to n - 1. Or a shape (n1, n2, ...), for tuples of
-        integers whose component i is from 0 to ni - 1.
+        integers whose component i is from 0 to ni - 1. By default a state is any tuple of integers
+        and floats, or one number, and `train` learns a `NetworkPolicy`.
     actions : int or sequence of hashable
         The number of actions, or their labels in policies and episodes.
     is_legal : callable, optional
@@ -73,7 +75,7 @@ class Simulator(CompiledEnv):
         reset: Any,
         step: Any,
         *,
-        states: int | Sequence[int],
+        states: int | Sequence[int] | None = None,
         actions: int | Iterable[Hashable],
         is_legal: Any = None,
         memory: NDArray[Any] | None = None,
@@ -83,16 +85,27 @@ class Simulator(CompiledEnv):
         if is_legal is not None:
             functions["is_legal"] = is_legal
         self.simulator = _create_simulator(functions, states, actions, _check_memory(memory))
-        self.observation_space = (
-            spaces.Discrete(states)
-            if isinstance(states, int)
-            else spaces.Tuple(map(spaces.Discrete, states))
-        )
+        assert self.simulator.layout is not None
+        self.observation_space = _make_observation_space(self.simulator.layout)
         self.action_space = make_space(actions)
         super().__init__(self.simulator)
 
 
-def _check_states(states: Any) -> int | tuple[int, ...]:
+def _make_observation_space(layout: StateLayout) -> spaces.Space[Any]:
+    def make_unbounded(field_type: type) -> spaces.Space[Any]:
+        if field_type is int:
+            return spaces.Discrete(2 * MAX_EXACT_INTEGER + 1, start=-MAX_EXACT_INTEGER)
+        return spaces.Box(-math.inf, math.inf, (), np.float64)
+
+    fields = [*map(spaces.Discrete, layout.shape or ())] or [
+        *map(make_unbounded, layout.field_types)
+    ]
+    return spaces.Tuple(fields) if layout.tuple_type else fields[0]
+
+
+def _check_states(states: Any) -> int | tuple[int, ...] | None:
+    if states is None:
+        return None
     if isinstance(states, np.ndarray):
         states = states.tolist()
     if not isinstance(states, tuple | list):
@@ -137,23 +150,30 @@ def _check_memory(memory: object) -> NDArray[Any] | None:
 
 def _create_simulator(
     functions: dict[FunctionName, Any],
-    states: int | tuple[int, ...],
+    states: int | tuple[int, ...] | None,
     actions: Labels,
     memory: NDArray[Any] | None,
 ) -> CompiledSimulator:
     initial_memory = b"" if memory is None else memory.tobytes()
     create = partial(
         CompiledSimulator,
-        observations=range(states) if isinstance(states, int) else TupleStates(states),
+        observations=TupleStates(states) if isinstance(states, tuple) else range(states or 1),
         actions=actions,
         memory_bytes=len(initial_memory),
         initial_memory=initial_memory,
     )
     may_read_memory = "is_legal" in functions and memory is not None
     addresses: list[Any] = [get_c_address(*item) for item in functions.items()]
+    layout = None if states is None else StateLayout.from_declaration(states)
     if all(addresses):
+        if states is None:
+            raise TypeError("C functions take a state as its index, so they need states=, got None")
         return create(
-            *addresses, owner=functions, legality_uses_memory=may_read_memory, has_durations=True
+            *addresses,
+            owner=functions,
+            legality_uses_memory=may_read_memory,
+            has_durations=True,
+            layout=layout,
         )
 
     if not all(inspect.isfunction(getattr(f, "py_func", f)) for f in functions.values()):
@@ -163,15 +183,16 @@ def _create_simulator(
         )
     require_package("numba", "a simulator written in Python")
     jitted = {name: jit_function(function) for name, function in functions.items()}
-    layout = None if memory is None else (memory.shape, memory.dtype)
-    entry_points, has_durations = compile_entry_points(
-        jitted["reset"], jitted["step"], jitted.get("is_legal"), states, layout
+    memory_layout = None if memory is None else (memory.shape, memory.dtype)
+    entry_points, layout, has_durations = compile_entry_points(
+        jitted["reset"], jitted["step"], jitted.get("is_legal"), layout, memory_layout
     )
     return create(
         *[entry_point.address for entry_point in entry_points.values()],
         owner=entry_points,
         legality_uses_memory=may_read_memory and accepts_memory(jitted["is_legal"]),
         has_durations=has_durations,
+        layout=layout,
         get_exception=lambda call: entry_points[call[0]].exceptions.get(call[1:]),
         # Jitted functions are pickled by value, which includes closures and notebook cells.
         rebuild=partial(_create_simulator, jitted, states, actions, memory),

@@ -16,6 +16,8 @@ from numba.extending import intrinsic
 
 _RECORD_EXCEPTION = ctypes.PYFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.py_object)
 
+jit_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
 
 class EntryPoint:
     """The jitted `function`, compiled as a C function with `signature`.

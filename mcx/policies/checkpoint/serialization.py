@@ -1,4 +1,4 @@
-"""Convert between a `Snapshot` and the sections of a checkpoint. See docs/checkpoints.md."""
+"""Convert between a `Snapshot` or a network, and the sections of a checkpoint. See docs/checkpoints.md."""
 
 import os
 import struct
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mcx._core.episodes import PairVocabulary
+from mcx._core.network import Network
 from mcx._core.planning import TIMING_DTYPE, TRANSITION_DTYPE
 from mcx._core.values import RETURN_STATS_DTYPE
 from mcx.common.validation import check_count, check_gamma
@@ -19,12 +20,14 @@ from mcx.mdp.action_schedule import NO_ACTION, ActionSchedule, get_action_dtype
 from mcx.mdp.objectives import AverageReward, Discounted, FiniteHorizon, Objective
 from mcx.policies.checkpoint.container import Section, read_sections, write_sections
 from mcx.policies.checkpoint.label_codec import can_store, pack_labels, unpack_labels
+from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.snapshot import Counts, Snapshot
 
 INDEX_DTYPE = np.dtype(np.int32)
 COUNTS_HEADER = struct.Struct("<qqqdq")  # two episode lengths; an objective's horizon, gamma, kind
 NO_OBJECTIVE, DISCOUNTED, FINITE_HORIZON, TIME_DEPENDENT, AVERAGE_REWARD = range(5)
 NO_HORIZON = -1
+NETWORK = 2  # the first section of a table is 0, or 1 if its actions are declared
 KEPT_ACTION = 2  # a pair flag of format 2: the action is from a given policy, not from the counts
 
 
@@ -32,17 +35,27 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
     write_sections(path, _pack_snapshot(_drop_unlearnt(snapshot)))
 
 
+def write_network(path: str | os.PathLike[str], policy: NetworkPolicy) -> None:
+    network = policy._network
+    arrays = np.array(network.sizes, np.int64), network.offsets, network.scales, network.parameters
+    flags = bytes([NETWORK]), bytes([policy.needs_mask])
+    write_sections(path, [*flags, *pack_labels(policy.actions), *map(_pack_array, arrays)])
+
+
 def read_checkpoint[Result](
     path: str | os.PathLike[str], restore: Callable[[Snapshot], Result]
-) -> Result:
-    """Return `restore(snapshot)`. Any error that it raises is reported as a damaged file."""
+) -> Result | NetworkPolicy:
+    """Return a network, or `restore(snapshot)`, whose errors are reported as a damaged file."""
     failure = f"cannot load {os.fspath(path)}"
     try:
         version, sections = read_sections(path)
     except ValueError as error:
         raise ValueError(f"{failure}: {error}") from None
     try:
-        return restore(_unpack_snapshot(version, sections))
+        (kind,) = next(sections)
+        if version >= 3 and kind == NETWORK:
+            return _unpack_network(sections)
+        return restore(_unpack_snapshot(version, bool(kind), sections))
     except StopIteration:
         raise ValueError(f"{failure}: it is damaged: a section is missing") from None
     except (ValueError, TypeError, OverflowError, RecursionError, struct.error) as error:
@@ -116,9 +129,8 @@ def _pack_snapshot(snapshot: Snapshot) -> Iterator[Section]:
         yield _pack_array(schedule.action_indices)
 
 
-def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
+def _unpack_snapshot(version: int, is_declared: bool, sections: Iterator[memoryview]) -> Snapshot:
     unpack_array = partial(_unpack_array, sections)
-    (is_declared,) = next(sections)
     states, actions = _unpack_distinct_labels(sections), _unpack_distinct_labels(sections)
     pair_state, pair_action = unpack_array(INDEX_DTYPE), unpack_array(INDEX_DTYPE)
     vocabulary = PairVocabulary(states, actions, pair_state, pair_action)
@@ -127,13 +139,31 @@ def _unpack_snapshot(version: int, sections: Iterator[memoryview]) -> Snapshot:
     if version >= 2 and (header := next(sections)):
         counts = _unpack_counts(version, header, sections)
     schedule = _unpack_schedule(sections, actions) if version >= 3 else None
-    if next(sections, None) is not None:
-        raise ValueError("there are too many sections")
+    _check_exhausted(sections)
     pairs = np.sort(vocabulary.pair_state.astype(np.int64) * len(actions) + vocabulary.pair_action)
     if np.any(pairs[1:] == pairs[:-1]):
         raise ValueError("a pair occurs twice")
     declared_actions = actions if is_declared else None
     return Snapshot(declared_actions, vocabulary, cells, state_cells, counts, schedule)
+
+
+def _unpack_network(sections: Iterator[memoryview]) -> NetworkPolicy:
+    (needs_mask,) = next(sections)
+    actions = _unpack_distinct_labels(sections)
+    network = Network(_unpack_array(sections, np.int64).tolist())
+    for array in network.offsets, network.scales, network.parameters:
+        array[:] = _unpack_array(sections, array.dtype).reshape(array.shape)
+        if not np.isfinite(array).all():
+            raise ValueError("the network has a number that is not finite")
+    _check_exhausted(sections)
+    if len(actions) != network.sizes[-1] or network.scales.min() <= 0:
+        raise ValueError("the network has the wrong number of actions, or a scale of 0 or less")
+    return NetworkPolicy(network, actions, bool(needs_mask))
+
+
+def _check_exhausted(sections: Iterator[memoryview]) -> None:
+    if next(sections, None) is not None:
+        raise ValueError("there are too many sections")
 
 
 def _unpack_counts(version: int, header: memoryview, sections: Iterator[memoryview]) -> Counts:

@@ -27,6 +27,12 @@ from mcx.runners.backends.stepped_returns import (
     SteppedScheduler,
     ignore_progress,
 )
+from mcx.runners.backends.streams import (
+    StreamScheduler,
+    StreamTrajectory,
+    create_samplers,
+    uses_records,
+)
 from mcx.runners.backends.trajectories import TrajectoryEvaluator, open_trajectories
 from mcx.runners.budget import UNLIMITED, Totals
 from mcx.runners.return_intervals import ReturnEstimator
@@ -41,6 +47,8 @@ type Estimator = ReturnEstimator | RateEstimator
 MAX_SMALL_TABLE_OUTCOMES = 200_000
 SMALL_TABLE_UPDATES = 5_000_000
 
+DEFAULT_EXPECTED_ROUNDS = 2**15
+
 
 @contextmanager
 def open_evaluator(
@@ -49,14 +57,32 @@ def open_evaluator(
     objective: Objective,
     round_count: int | None = None,
     report_progress: ProgressFunction = ignore_progress,
+    *,
+    expected_count: int = DEFAULT_EXPECTED_ROUNDS,
 ) -> Iterator[Evaluator | TrajectoryEvaluator]:
     """Yield an evaluator, whose `advance` passes the finished rounds to `report_progress`.
 
     A round is one episode of each strategy, or one step if `objective` is `AverageReward`. If the
     final `round_count` is given, the totals may be incomplete, and strategies may run on copies of
-    the environment. Otherwise they take turns on the environment itself.
+    the environment. Otherwise they take turns on the environment itself, for about `expected_count` rounds.
     """
     adapter, gamma, is_final = config.adapter, objective.gamma, round_count is not None
+    batch_size = math.ceil((round_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
+    step_budget = UNLIMITED if round_count is None else round_count * len(strategies)
+    if uses_records(adapter, strategies):
+        with create_thread_pool(config.threads) as thread_pool:
+            streams = create_samplers(
+                config, strategies, objective, thread_pool, round_count or expected_count
+            )
+            if isinstance(objective, AverageReward):
+                trajectories = list(map(StreamTrajectory, streams))
+                yield TrajectoryEvaluator(
+                    config, objective, trajectories, [], report_progress, step_budget
+                )
+            else:
+                episodes = StreamScheduler(streams, batch_size)
+                yield Evaluator(config, gamma, len(strategies), episodes, (), report_progress)
+        return
     samplers = []
     if source := create_source(adapter):
         # With a source of its own, a strategy is asked only about the states that it visits.
@@ -67,12 +93,10 @@ def open_evaluator(
         ]
     if isinstance(objective, AverageReward):
         with open_trajectories(config, strategies, samplers, objective, is_final) as trajectories:
-            step_budget = UNLIMITED if round_count is None else round_count * len(strategies)
             yield TrajectoryEvaluator(
                 config, objective, trajectories, samplers, report_progress, step_budget
             )
         return
-    batch_size = math.ceil((round_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
     if source is None:
         with open_collector(config) as collector:
             accumulator = ReturnAccumulator(len(strategies), batch_size)
@@ -102,7 +126,7 @@ class Evaluator:
     config: SamplingConfig
     gamma: float
     strategy_count: int
-    scheduler: ReturnEvaluator | SteppedScheduler
+    scheduler: ReturnEvaluator | SteppedScheduler | StreamScheduler
     samplers: Sequence[ActionSampler] = ()  # of the native engine
     report_progress: ProgressFunction = ignore_progress
 

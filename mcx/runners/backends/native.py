@@ -35,8 +35,8 @@ def resolve_max_steps(adapter: EnvAdapter, time_limit: int | None) -> int:
 
 
 def create_source(adapter: EnvAdapter) -> TransitionSource | None:
-    """Return the transition source for one run, or None if the environment needs step()."""
-    if (simulator := adapter.simulator) is not None:
+    """Return the transition source for one run, or None if the states have no keys."""
+    if (simulator := adapter.simulator) is not None and simulator.has_declared_states:
         # A source that grows is never shared, because its state indices affect a run's result.
         return (_enumerate_simulator if simulator.enumerate_states else SimulatorSource)(simulator)
     if adapter.model is None:
@@ -53,6 +53,13 @@ def compile_strategy(strategy: Strategy, adapter: EnvAdapter) -> StrategyRows:
     """
     if adapter.simulator is None and adapter.model is not None:
         return tabulate_strategy(strategy, adapter.model)
+    return create_row_function(strategy, adapter)
+
+
+def create_row_function(
+    strategy: Strategy, adapter: EnvAdapter
+) -> Callable[[Labels, BoolArray], FloatArray]:
+    """Return `strategy.compute_probabilities` as a function of states and masks, with checks."""
     is_validated = False
 
     def compute_rows(states: Labels, masks: BoolArray) -> FloatArray:

@@ -1,6 +1,6 @@
 """One long trajectory of each strategy, for the average reward."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +15,7 @@ from mcx.mdp.objectives import AverageReward
 from mcx.policies.strategies import Strategy
 from mcx.runners.backends.parallel import log_serial_fallback
 from mcx.runners.backends.stepped_returns import ProgressFunction, create_runners
+from mcx.runners.backends.streams import StreamTrajectory
 from mcx.runners.budget import UNLIMITED, Totals
 from mcx.runners.env_seeder import EnvSeeder
 from mcx.runners.generators import draw_entropy
@@ -26,7 +27,7 @@ from mcx.runners.sampling_config import SamplingConfig
 NATIVE_BATCH_STEPS = 2**21
 STEPPED_BATCH_STEPS = 2**10
 
-type Trajectory = TrajectorySampler | SteppedTrajectory
+type Trajectory = TrajectorySampler | SteppedTrajectory | StreamTrajectory
 
 
 @contextmanager
@@ -97,8 +98,8 @@ class TrajectoryEvaluator:
 
     config: SamplingConfig
     objective: AverageReward
-    trajectories: list[Trajectory]
-    samplers: list[ActionSampler]  # empty through step()
+    trajectories: Sequence[Trajectory]
+    samplers: list[ActionSampler]  # of each TrajectorySampler
     report_progress: ProgressFunction
     step_budget: int
 
@@ -124,11 +125,12 @@ class TrajectoryEvaluator:
         """Sample at most the steps of as many rounds as `round_count` is ahead."""
         width = self.strategy_count
         done = sum(each.accumulator.episode_count for each in self.trajectories) // width
-        batch_steps = NATIVE_BATCH_STEPS if self.samplers else STEPPED_BATCH_STEPS
+        is_native = not isinstance(self.trajectories[0], SteppedTrajectory)
+        batch_steps = NATIVE_BATCH_STEPS if is_native else STEPPED_BATCH_STEPS
         done += min(round_count - self.round_count, batch_steps // width + 1)
         share = self.step_budget // width
         for index, trajectory in enumerate(self.trajectories):
-            target = done if self.samplers else min(done * width - index * share, share)
+            target = done if is_native else min(done * width - index * share, share)
             while trajectory.accumulator.episode_count < target:
                 trajectory.advance(target)
         self.report_progress(min(done, share))
@@ -153,7 +155,11 @@ class TrajectoryEvaluator:
         The trajectory has then not left its transient states, or is in one of several classes.
         """
         model, trajectory = self.config.adapter.model, self.trajectories[index]
-        if model is None or self.objective.max_steps or isinstance(trajectory, SteppedTrajectory):
+        if (
+            model is None
+            or self.objective.max_steps
+            or not isinstance(trajectory, TrajectorySampler)
+        ):
             return True
         if self.samplers[index].schedule is not None:  # its episodes end within the horizon
             return True

@@ -1,0 +1,59 @@
+"""The phases in which a training run measures fixed strategies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcx.common.intervals import Range
+from mcx.mdp.objectives import AverageReward, Objective
+from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
+from mcx.runners.backends.evaluators import Estimator, open_evaluator
+from mcx.runners.backends.held_out_evaluation import EvaluationBackend
+from mcx.runners.budget import Budget
+from mcx.runners.certificate import CONFIDENCE
+from mcx.runners.run import Run
+from mcx.runners.sampling_config import SamplingConfig
+from mcx.runners.training_driver import Phase, Phases
+
+
+@dataclass
+class Measurer:
+    """Measures on the budget of `run`. Each phase of the run takes its seed from `seeds`."""
+
+    run: Run
+    config: SamplingConfig
+    seeds: np.random.SeedSequence
+    baseline: Strategy | None
+    return_range: Range | None
+
+    def measure(
+        self, strategies: Sequence[StrategyLike], objective: Objective, end: Budget
+    ) -> Phases[Estimator | None]:
+        """Play `strategies` on common random numbers, unless `end` leaves too little room."""
+        run, budget, count = self.run, end.subtract(self.run), len(strategies)
+        round_steps = count * run.steps / max(run.episodes, 1)
+        if isinstance(objective, AverageReward):
+            round_steps = count
+        if (
+            end.is_spent(run)
+            or budget.episodes < count
+            or (count > 1 and budget.steps < round_steps)
+        ):
+            return None
+        config = replace(self.config, seed=self.seeds.spawn(1)[0])
+        expected_count = int(min(budget.episodes / count, budget.steps / (round_steps or 1)))
+        with open_evaluator(
+            config, list(map(as_strategy, strategies)), objective, expected_count=expected_count
+        ) as evaluator:
+            yield Phase(EvaluationBackend(evaluator, budget), end)
+            if evaluator.round_count < 2:
+                return None
+            return evaluator.create_estimator(CONFIDENCE, self.return_range)
+
+    def evaluate(self, objective: Objective, end: Budget) -> Phases[Estimator | None]:
+        """Measure the run's policy, and any baseline after it."""
+        strategies = (
+            [self.run.policy] if self.baseline is None else [self.run.policy, self.baseline]
+        )
+        return (yield from self.measure(strategies, objective, end))

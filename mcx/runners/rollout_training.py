@@ -1,0 +1,93 @@
+"""The phases of a run that improves a network by rollouts."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from mcx._core.network import Network
+from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
+from mcx.mdp.compiled_simulator import CompiledSimulator
+from mcx.mdp.objectives import AverageReward, Objective
+from mcx.policies.network_policy import NetworkPolicy
+from mcx.runners.backends.native import create_thread_pool
+from mcx.runners.backends.network_start import NetworkStart
+from mcx.runners.backends.rollouts import RolloutBackend
+from mcx.runners.budget import Budget
+from mcx.runners.measurement import Measurer
+from mcx.runners.run import Run
+from mcx.runners.stages import StageBudget
+from mcx.runners.training_driver import Phase, Phases
+
+COMPARISON_DIVISORS = 16, 4, 1  # of the budget, at which a given network meets its successor
+
+
+def create_policy(simulator: CompiledSimulator, learner: RolloutPolicyIteration) -> NetworkPolicy:
+    """Return a network for `simulator`, whose parameters are 0."""
+    assert simulator.layout is not None
+    sizes = len(simulator.layout.field_types), *learner.hidden_sizes, len(simulator.actions)
+    return NetworkPolicy(Network(sizes), simulator.actions, False)
+
+
+class RolloutTraining:
+    """Improves `policy` on the budget of a run. If its parameters are all 0, it is new."""
+
+    def __init__(self, policy: NetworkPolicy, measurer: Measurer, objective: Objective) -> None:
+        self.policy = policy
+        self.measurer = measurer
+        self.run: Run[Any] = measurer.run
+        self.config = measurer.config
+        self.objective = objective
+        self.rng = np.random.default_rng(measurer.seeds.spawn(1)[0])
+        assert self.config.adapter.simulator is not None
+        policy._adopt_masks(self.config.adapter.simulator)
+
+    def iterate_phases(self, total: Budget) -> Phases:
+        """Learn the policy, and evaluate it on the end of the budget."""
+        budget = StageBudget(self.run, total, not isinstance(self.objective, AverageReward))
+        if self.policy._network.parameters.any():
+            yield from self._continue_network(budget)
+        else:
+            yield from self.start_network(total)
+            yield from self.improve_network(self.policy, budget.get_learning_end(False))
+        self.run._estimator = yield from self.measurer.evaluate(self.objective, total)
+
+    def start_network(self, total: Budget) -> Phases:
+        """Give the policy its first parameters, with a small part of `total`."""
+        start = NetworkStart(
+            self.policy._network,
+            self.config,
+            self.objective,
+            total,
+            self.rng,
+            self.measurer.baseline,
+        )
+        yield Phase(start, total)
+
+    def improve_network(self, policy: NetworkPolicy, end: Budget) -> Phases:
+        """Improve `policy` in place, on a schedule that finishes at `end`."""
+        if not end.is_spent(self.run):
+            with create_thread_pool(self.config.threads) as thread_pool:
+                backend = RolloutBackend(
+                    policy._network,
+                    self.config,
+                    self.objective,
+                    end,
+                    self.run,
+                    self.rng,
+                    thread_pool,
+                )
+                yield Phase(backend, end)
+
+    def _continue_network(self, budget: StageBudget) -> Phases:
+        """Improve a copy of the policy, which takes its place whenever it measures better."""
+        successor = copy.copy(self.policy)
+        learning_end = budget.get_learning_end(True)
+        for divisor in COMPARISON_DIVISORS:
+            end = Budget(*(count // divisor for count in learning_end))
+            yield from self.improve_network(successor, end)
+            estimator = yield from self.measurer.measure(
+                [successor, self.policy], self.objective, budget.get_measurement_end()
+            )
+            if estimator and estimator.estimate_mean(0, 1).value > 0:
+                self.policy._network = copy.copy(successor._network)

@@ -1,0 +1,104 @@
+"""The phases of a run that begins with a table, and tries a network if the table is not enough.
+
+The two race: the table learns from a quarter of the budget and the network from a sixteenth. The
+better one gets the rest, and a last measurement decides which of them the run returns.
+"""
+
+import math
+from typing import Any
+
+from mcx.common.estimate import Estimate
+from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
+from mcx.envs.adapter import EnvAdapter
+from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
+from mcx.runners.backends.streams import has_records
+from mcx.runners.budget import Budget
+from mcx.runners.planned_training import PlannedTraining
+from mcx.runners.rollout_training import RolloutTraining, create_policy
+from mcx.runners.run import Run
+from mcx.runners.training_driver import Phases
+
+TABLE_DIVISOR = 4
+TRIAL_DIVISOR = 16
+MIN_STEPS = 2**20  # of a run in which a trial can show anything
+MIN_PAIR_VISITS = 1000  # on average over the whole budget, for a table to be enough
+
+
+def may_switch(adapter: EnvAdapter, budget: Budget) -> bool:
+    """Return whether a run could need a network, and could use one."""
+    simulator = adapter.simulator
+    if (
+        simulator is None
+        or not has_records(adapter)
+        or simulator.memory_bytes > MAX_ROLLOUT_MEMORY_BYTES
+    ):
+        return False
+    pair_count = len(simulator.observations) * len(simulator.actions)
+    is_small = adapter.is_markov and MIN_PAIR_VISITS * pair_count <= max(min(budget), MIN_STEPS)
+    return budget.steps >= MIN_STEPS and not is_small
+
+
+class SwitchingTraining:
+    """Has the interface of `table`, which has not begun."""
+
+    def __init__(self, table: PlannedTraining) -> None:
+        self.table = table
+        self.run: Run[Any] = table.run
+        self.total = table.budget.total
+        self.table_result = self.run.policy, self.run.learner
+
+    def iterate_phases(self) -> Phases:
+        """Learn the policy, and evaluate it on the end of the budget."""
+        run, table, simulator = self.run, self.table, self.table.config.adapter.simulator
+        assert simulator is not None
+        yield from table.explore_until(self._divide_budget(TABLE_DIVISOR))
+        if not self._needs_network():
+            yield from table.iterate_phases()
+            return
+        yield from table.learn_until(self._divide_budget(TABLE_DIVISOR))
+        objective, learner = table.certificate.objective, RolloutPolicyIteration()
+        network = create_policy(simulator, learner)
+        rollouts = RolloutTraining(network, table.measurer, objective)
+        trial = self._divide_budget(TRIAL_DIVISOR)
+        yield from rollouts.start_network(self.total)
+        yield from rollouts.improve_network(
+            network, Budget(trial.episodes + run.episodes, trial.steps + run.steps)
+        )
+        gain = yield from self._measure_gain(network)
+        is_leading = gain is not None and gain.low > 0
+        end = table.budget.get_learning_end(True)
+        if is_leading:
+            table_gamma = run.gamma
+            run.policy, run.learner, run.gamma = network, learner, objective.gamma
+            yield from rollouts.improve_network(network, end)
+        else:
+            yield from table.learn_until(end)
+            table_gamma = run.gamma
+        gain = yield from self._measure_gain(network)
+        if gain is not None and (gain.value if is_leading else gain.low) > 0:
+            run.policy, run.learner, run.gamma = network, learner, objective.gamma
+            run._estimator = yield from table.measurer.evaluate(objective, self.total)
+        else:
+            (run.policy, run.learner), run.gamma = self.table_result, table_gamma
+            yield from table.evaluate_policy(self.total)
+
+    def _divide_budget(self, divisor: int) -> Budget:
+        return Budget(*(math.ceil(count / divisor) for count in self.total))
+
+    def _needs_network(self) -> bool:
+        run = self.run
+        step_estimate = min(
+            self.total.steps, self.total.episodes * run.steps // max(run.episodes, 1)
+        )
+        pair_count = len(run.policy._labels()[0]) * len(self.table.config.adapter.actions)
+        is_sparse = MIN_PAIR_VISITS * pair_count > step_estimate
+        return step_estimate >= MIN_STEPS and (is_sparse or self.table.needs_fallback)
+
+    def _measure_gain(self, network: Any) -> Phases[Estimate | None]:
+        table = self.table
+        estimator = yield from table.measurer.measure(
+            [network, self.table_result[0]],
+            table.certificate.objective,
+            table.budget.get_measurement_end(),
+        )
+        return estimator and estimator.estimate_mean(0, 1)
