@@ -54,9 +54,10 @@ cdef inline void multiply_rows(const Product* product, Py_ssize_t first, int cou
     cdef float weight
     cdef Py_ssize_t row, k, lane
     for row in range(count):
+        weight = product.matrix[(first + row) * product.row_stride]
         for lane in range(TILE):
-            sums[row][lane] = 0
-    for k in range(product.inner_count):
+            sums[row][lane] = weight * product.tiles[lane]
+    for k in range(1, product.inner_count):
         for row in range(count):
             weight = product.matrix[(first + row) * product.row_stride + k * product.inner_stride]
             for lane in range(TILE):
