@@ -90,7 +90,7 @@ class SwitchingTraining:
         step_estimate = min(
             self.total.steps, self.total.episodes * run.steps // max(run.episodes, 1)
         )
-        pair_count = len(run.policy) * len(self.table.config.adapter.actions)
+        pair_count = len(run.policy._export()[1])
         is_sparse = MIN_PAIR_VISITS * pair_count > step_estimate
         return step_estimate >= MIN_STEPS and (is_sparse or self.table.needs_fallback)
 

@@ -51,17 +51,18 @@ cdef void multiply_tiles "mcx_multiply"(void* argument) noexcept nogil:
 
 cdef inline void multiply_rows(const Product* product, Py_ssize_t first, int count) noexcept nogil:
     cdef float[2][TILE] sums
-    cdef float weight
+    cdef float[2] weights
+    cdef const float* matrix = product.matrix + first * product.row_stride
     cdef Py_ssize_t row, k, lane
     for row in range(count):
-        weight = product.matrix[(first + row) * product.row_stride]
         for lane in range(TILE):
-            sums[row][lane] = weight * product.tiles[lane]
+            sums[row][lane] = matrix[row * product.row_stride] * product.tiles[lane]
     for k in range(1, product.inner_count):
         for row in range(count):
-            weight = product.matrix[(first + row) * product.row_stride + k * product.inner_stride]
-            for lane in range(TILE):
-                sums[row][lane] += weight * product.tiles[k * TILE + lane]
+            weights[row] = matrix[row * product.row_stride + k * product.inner_stride]
+        for lane in range(TILE):
+            for row in range(count):
+                sums[row][lane] += weights[row] * product.tiles[k * TILE + lane]
     for row in range(count):
         for lane in range(TILE):
             product.result[(first + row) * TILE + lane] = max(product.minimum, sums[row][lane])
