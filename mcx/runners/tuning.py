@@ -12,7 +12,7 @@ lazy from scipy.optimize import differential_evolution
 
 from mcx.common.estimate import Estimate
 from mcx.common.progress import Progress
-from mcx.common.types import FloatArray, Seed
+from mcx.common.types import FloatArray, IndexArray, Seed
 from mcx.common.validation import check_count
 from mcx.envs.adapter import EnvLike
 from mcx.mdp.objectives import AverageReward, make_objective
@@ -119,7 +119,7 @@ def tune_parameters(
 def _evolve_population(
     sampler: RuleSampler, bounds: Bounds, population_size: int, total_steps: int
 ) -> list[Parameters]:
-    """Return the last population. Generation g gets steps in proportion to g."""
+    """Return the finalists. Generation g gets steps in proportion to g."""
     rng = np.random.default_rng(sampler.seeds.spawn(1)[0])
     strata = np.tile(np.arange(2 * population_size), (len(bounds), 1))
     points = (rng.permuted(strata, axis=1) + rng.random(strata.shape)).T / strata.shape[1]
@@ -135,12 +135,21 @@ def _evolve_population(
         point_of = {_decode_point(point, bounds): point for point in points}
         candidates = list(point_of)
         means = sampler.compare(candidates, max(steps, min_steps))
-        survivors = [candidates[k] for k in np.argsort(-means, kind="stable")[:population_size]]
+        survivors = [candidates[k] for k in _rank_candidates(means)[:population_size]]
         population = np.array([point_of[each] for each in survivors])
         centroid = population[: population_size // 2].mean(axis=0)  # it averages the noise out
         population = np.resize([centroid, *population], (population_size, len(bounds)))
         points = np.vstack([_propose_trials(population, rng), population])
-    return list(dict.fromkeys([*survivors, _decode_point(centroid, bounds)]))
+    best, *others = survivors
+    finalists = [best, _decode_point(centroid, bounds), *_list_neighbours(best, bounds), *others]
+    return list(dict.fromkeys(finalists))[:population_size]
+
+
+def _rank_candidates(means: FloatArray) -> IndexArray:
+    """Return indices by decreasing mean, with ties last, so no plateau fills the population."""
+    is_repeat = np.ones(len(means), bool)
+    is_repeat[np.unique(means, return_index=True)[1]] = False
+    return np.lexsort([-means, is_repeat])
 
 
 def _propose_trials(population: FloatArray, rng: np.random.Generator) -> FloatArray:
@@ -181,6 +190,16 @@ def _select_finalist(
         finalists = [finalists[index] for index in order]
         totals = totals[order]
     return finalists[0]
+
+
+def _list_neighbours(parameters: Parameters, bounds: Bounds) -> list[Parameters]:
+    """Return the candidates that differ by 1 in one integer, which random trials may miss."""
+    return [
+        (*parameters[:index], value, *parameters[index + 1 :])
+        for index, (low, high) in enumerate(bounds)
+        for value in (parameters[index] - 1, parameters[index] + 1)
+        if isinstance(low, int) and low <= value <= high
+    ]
 
 
 def _decode_point(point: FloatArray, bounds: Bounds) -> Parameters:
