@@ -16,6 +16,7 @@ from mcx.common.types import Labels
 from mcx.common.validation import check_count
 from mcx.envs.action_mask_reader import MASK_METHOD_NAME, ActionMaskReader
 from mcx.envs.base import NativeEnv
+from mcx.envs.continuous_spaces import is_continuous, make_continuous_encoder
 from mcx.envs.spaces import (
     Decoder,
     Encoder,
@@ -70,8 +71,14 @@ class EnvAdapter:
         return self.simulator is not None and not self.simulator.memory_bytes
 
     @cached_property
+    def has_continuous_states(self) -> bool:
+        return is_continuous(self.env.observation_space)
+
+    @cached_property
     def encode_observation(self) -> Encoder:
         """The function that validates an observation and returns its label."""
+        if self.has_continuous_states:
+            return make_continuous_encoder(self.env.observation_space)
         return make_observation_encoder(self.env.observation_space)
 
     @cached_property
@@ -97,7 +104,7 @@ class EnvAdapter:
         return min(max_steps, self.max_steps or max_steps)
 
 
-def resolve_env(env: EnvLike) -> EnvAdapter:
+def resolve_env(env: EnvLike, *, allows_continuous: bool = False) -> EnvAdapter:
     """Return the adapter of a Gymnasium id or spec, an environment, or an environment factory.
 
     Raises
@@ -105,14 +112,15 @@ def resolve_env(env: EnvLike) -> EnvAdapter:
     TypeError
         If `env` is none of these, or is a vector environment.
     ValueError
-        If the id is unknown, or a space is not discrete.
+        If the id is unknown, or a space is not discrete. `allows_continuous` exempts numeric
+        observations.
     """
     if isinstance(env, str):
         spec = gymnasium.registry.get(env)
         if spec and (key := compute_fingerprint(spec)):
             # The copy shares the table, but creates its own environment.
             return copy.copy(_get_cached_adapter(env, key))
-    return _inspect_env(create_env(env))
+    return _inspect_env(create_env(env), allows_continuous)
 
 
 def create_env(env: EnvLike) -> Env:
@@ -130,7 +138,7 @@ def _get_cached_adapter(env_id: str, _fingerprint: Hashable) -> EnvAdapter:
     return replace(_inspect_env(create_env(env_id)), make=partial(create_env, env_id))
 
 
-def _inspect_env(env: object) -> EnvAdapter:
+def _inspect_env(env: object, allows_continuous: bool = False) -> EnvAdapter:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError(
             f"env must not be a vector environment, got {env!r}: pass one environment or its id, "
@@ -158,7 +166,8 @@ def _inspect_env(env: object) -> EnvAdapter:
     if source := model or simulator:
         actions = source.actions
     else:
-        make_observation_encoder(env.observation_space)  # raises for an unsupported space
+        if not (allows_continuous and is_continuous(env.observation_space)):
+            make_observation_encoder(env.observation_space)  # raises for an unsupported space
         actions = get_action_labels(env.action_space)
     make = partial(create_env, env)
     return EnvAdapter(make, model, simulator, min(limits, default=None), actions)

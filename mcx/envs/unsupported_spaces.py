@@ -8,6 +8,10 @@ from gymnasium import Space, spaces
 _MAX_RECIPE_DIMENSIONS = 32  # a grid over more dimensions is too sparse to learn from
 _MAX_FINITE_BOUND = 1e30  # environments also write the largest float32 for "unbounded"
 _PLACEHOLDER_WIDTH = 4.0  # the suggested distance from 0 of a bound that replaces infinity
+_SIMULATOR_HINT = (
+    " (To learn a network, write the dynamics as an mcx.envs.Simulator with no states= and no "
+    "wrapper but TimeLimit.)"
+)
 
 type SpaceRole = Literal["observation", "action"]
 
@@ -25,14 +29,15 @@ def explain_unsupported_space(role: SpaceRole, space: Space[Any], subspace: Spac
     subject = f"the {role} space {space!r}"
     if subspace is not space:
         subject += f" contains {subspace!r}, which"
+    hint = _SIMULATOR_HINT if role == "observation" and isinstance(subspace, spaces.Box) else ""
     if recipe := _build_recipe(role, space):
         lines = ["import gymnasium, numpy", *recipe]
-        return f"{subject} is continuous, and mcx learns tables. Discretize it:\n" + "".join(
-            f"\n    {line}" for line in lines
-        )
+        code = "".join(f"\n    {line}" for line in lines)
+        return f"{subject} is continuous, and mcx learns tables.{hint} Discretize it:\n{code}"
     return (
         f"{subject} is not supported: convert it with gymnasium.wrappers.Transform{role.title()} "
-        "to Discrete, MultiDiscrete, MultiBinary, an integer Box, or a Tuple or Dict of those"
+        "to Discrete, MultiDiscrete, MultiBinary, an integer Box, or a Tuple or Dict of those."
+        f"{hint}"
     )
 
 

@@ -20,17 +20,17 @@ _load_lock = threading.Lock()
 
 
 @contextmanager
-def open_env(env: EnvLike) -> Iterator[EnvAdapter]:
+def open_env(env: EnvLike, allows_continuous: bool) -> Iterator[EnvAdapter]:
     """Yield the adapter of `env`, and close the environment unless `env` is an instance."""
     if isinstance(env, str):
-        adapter = resolve_env(env)
+        adapter = resolve_env(env, allows_continuous=allows_continuous)
         # The adapter of a toy-text id is cached, and has no environment to close.
         with ExitStack() if adapter.model else closing(adapter.env):
             yield adapter
         return
     instance = create_env(env)
     with closing(instance) if instance is not env and hasattr(instance, "close") else ExitStack():
-        yield resolve_env(instance)
+        yield resolve_env(instance, allows_continuous=allows_continuous)
 
 
 class Payload[Value]:
@@ -81,7 +81,7 @@ class EnvFactory:
         source = self._load_source()
         is_instance = isinstance(source, gymnasium.Env)
         with closing(copy.deepcopy(source) if is_instance else create_env(source)) as env:
-            yield resolve_env(env)
+            yield resolve_env(env, allows_continuous=True)  # the caller has checked the original
 
     def _load_source(self) -> Any:
         if "value" in vars(self.source):

@@ -86,7 +86,9 @@ def play(
     episodes = check_count("episodes", episodes, maximum=MAX_RECORDED_STEPS)
     strategy = as_strategy(strategy)
     with (
-        open_sampling_config(env, max_steps, seed, threads, n_jobs, independent_episodes) as config,
+        open_sampling_config(
+            env, max_steps, seed, threads, n_jobs, independent_episodes, [strategy]
+        ) as config,
         Progress(episodes, progress) as bar,
     ):
         if uses_records(config.adapter, [strategy]):
@@ -148,7 +150,7 @@ def evaluate(
     """
     strategies = {"strategy": as_strategy(strategy)}
     with open_sampling_config(
-        env, max_steps, seed, threads, n_jobs, independent_episodes
+        env, max_steps, seed, threads, n_jobs, independent_episodes, strategies.values()
     ) as config:
         estimator = _sample_returns(
             config,
@@ -219,7 +221,7 @@ def evaluate_many(
         except (TypeError, ValueError) as error:
             raise annotate_error(error, f"strategies[{name!r}]") from None
     with open_sampling_config(
-        env, max_steps, seed, threads, n_jobs, independent_episodes
+        env, max_steps, seed, threads, n_jobs, independent_episodes, resolved.values()
     ) as config:
         estimator = _sample_returns(
             config,

@@ -47,6 +47,7 @@ class RuleSampler:
     report_progress: ProgressFunction
     steps: int = 0
     round_count: int = 0  # of the last comparison
+    round_length: float = 1.0  # the mean steps of one candidate in a round, most recently
     has_truncated: bool = False  # in any comparison
 
     def __post_init__(self) -> None:
@@ -68,20 +69,19 @@ class RuleSampler:
         if evaluator.get_totals().truncated and MIN_LENGTH_SHARE * self.max_length < self.horizon:
             self.has_truncated = True
             leaders = [candidates[k] for k in np.argsort(-means, kind="stable")[:LEADER_COUNT]]
-            pilot = self._sample(leaders, LEADER_SHARE * step_budget, self.length_limit)
-            limit = max(LENGTH_FACTOR * _get_mean_length(pilot), MIN_LENGTH_SHARE * self.max_length)
+            self._sample(leaders, LEADER_SHARE * step_budget, self.length_limit)
+            limit = max(LENGTH_FACTOR * self.round_length, MIN_LENGTH_SHARE * self.max_length)
             self.length_limit = min(int(limit), self.max_length)
         return means
 
     def evaluate(self, parameters: Parameters, total_steps: int) -> Estimate:
         """Spend the rest of `total_steps` on the winner. Raise if truncation may have chosen it."""
         evaluator = self._sample([parameters], total_steps - self.steps, self.horizon)
-        length = _get_mean_length(evaluator)
-        if self.has_truncated and self.max_length < min(2 * length, self.horizon):
+        if self.has_truncated and self.max_length < min(2 * self.round_length, self.horizon):
             raise ValueError(
                 f"total_steps={total_steps:,} is too small: it pays for episodes of at most "
                 f"{self.max_length:,} steps, but those of parameters={parameters} have "
-                f"{length:,.0f} on average; raise total_steps, lower max_steps, or pass "
+                f"{self.round_length:,.0f} on average; raise total_steps, lower max_steps, or pass "
                 "objective='average' if episodes never end"
             )
         return evaluator.create_estimator(CONFIDENCE, None).estimate_mean(0)
@@ -108,7 +108,8 @@ class RuleSampler:
         """Sample one round, and more while a round of the mean length fits in `step_budget`."""
         strategies: list[Strategy] = [Deterministic(BoundRule(self.rule, p)) for p in candidates]
         steps = 0
-        with open_evaluator(config, strategies, self.objective) as evaluator:
+        count = math.ceil(step_budget / (len(candidates) * self.round_length))
+        with open_evaluator(config, strategies, self.objective, expected_count=count) as evaluator:
             if isinstance(evaluator, TrajectoryEvaluator):
                 evaluator.step_budget = step_budget
             while (step_budget - steps) * (done := evaluator.round_count) >= steps:
@@ -120,9 +121,5 @@ class RuleSampler:
                     steps = evaluator.get_totals().steps
                     self.report_progress(self.steps + steps)
         self.steps += steps
+        self.round_length = steps / (len(candidates) * evaluator.round_count)
         return evaluator
-
-
-def _get_mean_length(evaluator: AnyEvaluator) -> float:
-    totals = evaluator.get_totals()
-    return totals.steps / max(totals.episodes, 1)

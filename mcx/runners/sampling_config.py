@@ -1,6 +1,6 @@
 """The arguments that say how a runner samples, and the environment that it samples from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ import gymnasium
 from mcx.common.types import Seed
 from mcx.common.validation import check_flag, check_jobs
 from mcx.envs.adapter import EnvAdapter, EnvLike, is_library_module
+from mcx.policies.network_policy import NetworkPolicy
+from mcx.policies.strategies import Strategy
 from mcx.runners.backends.native import resolve_max_steps, resolve_thread_count
 from mcx.runners.env_factory import open_env
 from mcx.runners.generators import control_generators, draw_entropy, seed_generators
@@ -36,8 +38,9 @@ def open_sampling_config(
     threads: int | None,
     n_jobs: int | None,
     independent_episodes: bool,
+    strategies: Iterable[Strategy] = (),
 ) -> Iterator[SamplingConfig]:
-    """Validate the arguments, and open `env`.
+    """Validate the arguments, and open `env`. A network among `strategies` allows a float space.
 
     If the constructor or the steps of `env` may draw from `random` or `numpy.random`, those follow
     `seed` until exit, and are then restored.
@@ -50,7 +53,8 @@ def open_sampling_config(
         if seed is not None and _has_user_constructor(env):
             generators = stack.enter_context(control_generators())
             seed_generators(generators, ~draw_entropy(seed))
-        adapter = stack.enter_context(open_env(env))
+        has_network = any(isinstance(strategy, NetworkPolicy) for strategy in strategies)
+        adapter = stack.enter_context(open_env(env, has_network))
         is_stepped = adapter.model is None and adapter.simulator is None
         if is_stepped and (seed is not None or n_jobs is not None):
             generators = generators or stack.enter_context(control_generators())

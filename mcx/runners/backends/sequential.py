@@ -13,6 +13,7 @@ from mcx.data.action_masks import ActionMasks
 from mcx.data.episode import Episode
 from mcx.data.episodes import Episodes
 from mcx.envs.adapter import EnvAdapter
+from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.strategies import EpsilonGreedy, Strategy, check_stationary, split_schedule
 
 type Record = tuple[Any, Any, list[bytes], bytes | None]
@@ -35,7 +36,8 @@ def create_strategy_runner(
     def compute_row(state: Hashable, mask: BoolArray) -> Any:
         return strategy.compute_probabilities([state], adapter.actions, mask[None])[0].tolist()
 
-    caches_rows = is_frozen or strategy.policy is None
+    is_unbounded = isinstance(strategy, NetworkPolicy) or adapter.has_continuous_states
+    caches_rows = (is_frozen or strategy.policy is None) and not is_unbounded
     return StrategyRunner(adapter, max_steps, seed, None, compute_row, caches_rows, schedule)
 
 

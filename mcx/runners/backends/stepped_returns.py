@@ -188,5 +188,5 @@ def _copy_adapter(adapter: EnvAdapter) -> EnvAdapter:
     with suppress(Exception):  # the type depends on the object that cannot be copied
         env, difference = copy_env(adapter.env)
         if difference is None:
-            return resolve_env(env)
+            return resolve_env(env, allows_continuous=True)
     return adapter
