@@ -5,12 +5,12 @@
 | fishery | 50 actions, `gamma`, rewards of about 1e6, fields of about 1e5 and 0.1 |
 | trade execution | masks, a time limit with the clock in the state, rewards of about 1e-4 |
 | job sequencing | 30 fields that all matter equally, masks |
-| loan approval | 30 fields with scales from 1e-3 to 1e5, named actions |
-| ride offers | durations, named actions |
+| loan approval | 30 fields with scales from 1e-3 to 1e5 |
+| ride offers | durations |
 | product trial | `memory`, masks, named actions, rewards of about 1e6 |
 | advertising | an average reward whose payoffs take hundreds of steps |
 | savings goal | one binary reward, after 40 steps |
-| heat pump | an average cost, with two continuous fields and a switching cost |
+| heat pump | an average cost, with two continuous fields and a switching cost, named actions |
 """
 
 import math
@@ -180,7 +180,7 @@ def build_job_sequencing() -> SimulatorTask:
 def build_loan_approval() -> SimulatorTask:
     """Grant at most 10 loans to 40 applicants, whose 28 features predict repayment.
 
-    A state is the features, the loans left and the applicants left.
+    A state is the features, the loans left and the applicants left. Action 1 grants the loan.
     """
     feature_count = 28
     loan_count = 10
@@ -242,7 +242,7 @@ def build_loan_approval() -> SimulatorTask:
     return SimulatorTask(
         reset=reset,
         step=step,
-        actions=("reject", "approve"),
+        actions=2,
         optimum=values[-1, -1],
         source="dynamic program on the logit",
         heuristic_name="approve each profitable loan",
@@ -253,7 +253,10 @@ def build_loan_approval() -> SimulatorTask:
 
 
 def build_ride_offers() -> SimulatorTask:
-    """Maximise a driver's income per minute. An offer is a fare, and pickup and trip minutes."""
+    """Maximise a driver's income per minute. Action 1 accepts the offer.
+
+    A state is an offer: its fare, the minutes to the pickup, and the minutes of the trip.
+    """
     mean_wait = 3.0
     max_pickup = 15.0
     min_trip = 5.0
@@ -290,7 +293,7 @@ def build_ride_offers() -> SimulatorTask:
     return SimulatorTask(
         reset=lambda rng: sample_offer(rng),
         step=step,
-        actions=("decline", "accept"),
+        actions=2,
         objective="average",
         optimum=optimum,
         source="the renewal-reward equation",
@@ -439,7 +442,8 @@ def build_heat_pump() -> SimulatorTask:
     set_point = 20.0
     loss_rate = 0.1
     level_heat = 0.8
-    level_count = 4
+    levels = "off", "low", "medium", "high"
+    level_count = len(levels)
     energy_cost = 0.3
     discomfort_cost = 0.2
     switching_cost = 0.3
@@ -486,7 +490,7 @@ def build_heat_pump() -> SimulatorTask:
     return SimulatorTask(
         reset=lambda rng: start,
         step=step,
-        actions=level_count,
+        actions=levels,
         objective="average",
         optimum=-0.621875,
         source="dynamic program",

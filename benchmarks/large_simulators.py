@@ -72,7 +72,7 @@ def format_gap(gap: Gap) -> str:
 def summarize_gaps(gaps: list[Gap]) -> list[str]:
     """Return the quantiles, the median standard error and the median value."""
     fractions, errors, values = zip(*gaps, strict=True)
-    error = f"{np.median(errors):.3%}" if any(errors) else "exact"
+    error = f"{np.median(errors):.3%}" if any(errors) else "none"
     return [*format_quantiles(fractions), error, f"{np.median(values):.6g}"]
 
 
