@@ -30,6 +30,9 @@ def run(tmp_path_factory):
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         elif name == "inventory":
             pytest.importorskip("numba")
+        elif name in ("lost_sales", "american_put"):
+            pytest.importorskip("numba")
+            pytest.importorskip("matplotlib")
         elif name == "evaluate_from_logs":
             pytest.importorskip("pandas")
             pytest.importorskip("pyarrow")
@@ -129,6 +132,21 @@ def test_inventory(run):
     output, _ = run("inventory")
     assert read_row(output, "order")[-1] == 0
     assert read_row(output, "learnt")[0] > 1.3 * read_row(output, "fill the shelf")[0]
+
+
+def test_lost_sales(run):
+    output, _ = run("lost_sales")
+    assert read_row(output, "level and cap") == [26, 5]
+    assert read_row(output, "rule")[0] == pytest.approx(4.80, abs=0.05)
+    gain, _, low, _, *_ = read_row(output, "gain")
+    assert 0 < low < gain < 0.09  # the optimum is 4.73 (Zipkin, 2008)
+
+
+def test_american_put(run):
+    output, _ = run("american_put")
+    (exact,) = read_row(output, "tree")
+    assert exact > 8.03  # Black and Scholes's value of the European put
+    assert read_row(output, "network")[0] == pytest.approx(exact, rel=0.02)
 
 
 def test_card_counting(run):

@@ -26,6 +26,7 @@ type AnyEvaluator = Evaluator | TrajectoryEvaluator
 
 CONFIDENCE = 0.95
 NEGLIGIBLE_DISCOUNT = 1e-9
+BATCH_GROWTH = 4
 LEADER_COUNT = 3  # the best candidates of a comparison, whose episode length is measured
 LEADER_SHARE = 1 / 16  # of the comparison's budget
 LENGTH_FACTOR = 16
@@ -107,6 +108,8 @@ class RuleSampler:
     ) -> AnyEvaluator:
         """Sample one round, and more while a round of the mean length fits in `step_budget`."""
         strategies: list[Strategy] = [Deterministic(BoundRule(self.rule, p)) for p in candidates]
+        # Later budgets absorb the excess of a comparison, but nothing follows the evaluation.
+        margin = MARGIN_LENGTHS if len(candidates) == 1 else 1
         steps = 0
         count = math.ceil(step_budget / (len(candidates) * self.round_length))
         with open_evaluator(config, strategies, self.objective, expected_count=count) as evaluator:
@@ -114,8 +117,8 @@ class RuleSampler:
                 evaluator.step_budget = step_budget
             while (step_budget - steps) * (done := evaluator.round_count) >= steps:
                 certain_count = (step_budget - steps) // evaluator.max_round_steps
-                likely_count = (step_budget - steps) * done // (MARGIN_LENGTHS * steps or 1)
-                target = done + max(certain_count, min(likely_count, done), 1)
+                likely_count = (step_budget - steps) * done // (margin * steps or 1)
+                target = done + max(certain_count, min(likely_count, BATCH_GROWTH * done), 1)
                 while evaluator.round_count < target:  # timing must not affect the next target
                     evaluator.advance(target)
                     steps = evaluator.get_totals().steps

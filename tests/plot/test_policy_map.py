@@ -101,3 +101,14 @@ def test_invalid_arguments_raise(arguments, message):
     with pytest.raises(ValueError, match=message):
         mcx.plot.policy_map(**defaults | arguments)
     assert not pyplot.get_fignums()
+
+
+def test_a_network_is_drawn_with_its_named_actions():
+    env = mcx.envs.Simulator(
+        lambda rng: (rng.random(), rng.integers(3)),
+        lambda state, action, rng: (state, action * (state[0] - 0.5), True),
+        actions=["decline", "accept"],
+    )
+    policy = mcx.train(env, total_steps=200_000, seed=0).policy
+    ax = mcx.plot.policy_map(policy, np.linspace(0, 1, 50), range(3))
+    assert [read_action(ax, x, 1) for x in (0.3, 0.7)] == ["decline", "accept"]

@@ -175,6 +175,64 @@ def test_parameters_have_the_types_and_the_ranges_of_their_bounds(seed):
     assert (np.max(list(candidates), axis=0) <= np.transpose(bounds)[1]).all()
 
 
+def test_ten_mixed_parameters_with_noise():
+    optimum = np.array([3, -7, 0, 10, 0.5, -2.25, 4.0, 8.5, -10.0, 1.0])
+
+    def step(state, action, rng):
+        return state, -1.0 * (action - 100 - 10 * optimum[state]) ** 2 + rng.normal(0, 50), True
+
+    env = mcx.envs.Simulator(lambda rng: rng.integers(10), step, actions=201)
+    bounds = [(-10, 10)] * 4 + [(-10.0, 10.0)] * 6
+    result = mcx.tune_parameters(
+        env,
+        lambda state, p: round(100 + 10 * np.array(p)[state]),
+        bounds,
+        total_steps=10**6,
+        seed=0,
+    )
+    assert result.parameters == pytest.approx(optimum, abs=0.2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plateau_does_not_hide_a_narrow_optimum(seed):
+    """Every level above about 45 with a cap of 4 orders the same, and costs 10% more."""
+
+    def step(state, order, rng):
+        surplus = state[0] - rng.poisson(5.0)
+        cost = max(surplus, -4.0 * surplus)
+        return (max(surplus, 0) + state[1], state[2], state[3], order), -cost, False
+
+    def order_up_to_level(state, parameters):
+        return min(max(parameters[0] - sum(state), 0), parameters[1])
+
+    env = mcx.envs.Simulator(lambda rng: (0, 0, 0, 0), step, actions=16)
+    first, second = (
+        mcx.tune_parameters(
+            env,
+            order_up_to_level,
+            [(0, 120), (0, 15)],
+            total_steps=10**6,
+            objective="average",
+            seed=seed,
+            threads=threads,
+        )
+        for threads in (1, 2)
+    )
+    assert first.parameters == (26, 5)
+    assert (first.parameters, first.evaluation) == (second.parameters, second.evaluation)
+
+
+def test_an_illegal_action_names_the_parameters():
+    env = mcx.envs.Simulator(
+        lambda rng: 0,
+        lambda state, action, rng: (state + 1, 0.0, state == 5),
+        actions=3,
+        is_legal=lambda state, action: action < 2 or state < 3,
+    )
+    with pytest.raises(ValueError, match=r"^parameters=\(2,\): .* state 3, where it is not legal"):
+        mcx.tune_parameters(env, return_parameter, [(0, 2)], total_steps=10**4)
+
+
 def test_an_invalid_action_names_the_parameters():
     with pytest.raises(ValueError, match=r"^parameters=\(2,\): 2, chosen in state"):
         mcx.tune_parameters("Blackjack-v1", return_parameter, [(0, 2)], total_steps=10**4)
