@@ -100,8 +100,10 @@ class RuleSampler:
                 try:  # a pair draws the same random numbers as the whole list
                     self._run_rounds(config, [parameters] * 2, 2 * step_budget // len(candidates))
                 except Exception as own_error:
-                    raise annotate_error(own_error, f"parameters={parameters}") from None
-            raise annotate_error(error, f"parameters in {candidates}") from None
+                    annotate_error(own_error, f"parameters={parameters}")
+                    raise own_error from own_error.__cause__  # without `error` as its context
+            annotate_error(error, f"parameters in {candidates!r:.200}")
+            raise
 
     def _run_rounds(
         self, config: SamplingConfig, candidates: list[Parameters], step_budget: int
