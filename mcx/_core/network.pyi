@@ -5,10 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mcx._core.common import ThreadPool
-from mcx.common.types import BoolArray, FloatArray
+from mcx.common.types import BoolArray, Float32Array, FloatArray
 from mcx.mdp.compiled_simulator import CompiledSimulator
-
-type Float32Array = NDArray[np.float32]
 
 BLOCK_RECORDS: int
 MAX_BLOCK_COUNT: int

@@ -1,6 +1,6 @@
 """Monte Carlo control of a network, for simulators that are too large for a table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from mcx._core.network import MAX_LAYER_COUNT
@@ -11,7 +11,7 @@ from mcx.policies.policy import Policy
 
 
 def _check_hidden_sizes(sizes: Any) -> tuple[int, ...]:
-    if isinstance(sizes, str) or not isinstance(sizes, Iterable):
+    if isinstance(sizes, str | bytes | Set | Mapping) or not isinstance(sizes, Iterable):
         raise TypeError(f"hidden_sizes must be a sequence such as (32, 32), got {sizes!r}")
     sizes = tuple(sizes)
     check_count("len(hidden_sizes)", len(sizes), 0, MAX_LAYER_COUNT - 1)

@@ -132,9 +132,11 @@ class NetworkPolicy(Strategy):
         rows = self._convert_states(states)
         if mask is None and not self.needs_mask:
             return self._network.find_best_actions(rows, None)
-        legal = self._read_masks(rows) if mask is None else np.ascontiguousarray(mask, bool)
-        if legal.shape != (shape := (len(rows), len(self.actions))):
-            raise ValueError(f"mask must have the shape {shape}, got {legal.shape}")
+        legal = self._read_masks(rows) if mask is None else np.asarray(mask)
+        shape = len(rows), len(self.actions)
+        if legal.shape != shape or not (legal.dtype == bool or np.isin(legal, [0, 1]).all()):
+            raise ValueError(f"mask must be flags of shape {shape}, got {legal!r:.200}")
+        legal = np.ascontiguousarray(legal, bool)
         if (row := find_first(~legal.any(axis=1))) is not None:
             raise ValueError(f"mask allows no action in the state {rows[row].tolist()}")
         return self._network.find_best_actions(rows, legal.view(np.uint8))
@@ -143,7 +145,9 @@ class NetworkPolicy(Strategy):
         field_count = self._network.sizes[0]
         requirement = f"each state must have {field_count} finite numbers"
         try:
-            rows = np.asarray(states).astype(np.float64, "C", "same_value")
+            rows = np.asarray(states)
+            rows = np.array(rows.tolist()) if rows.dtype == object else rows
+            rows = rows.astype(np.float64, "C", "same_kind", copy=False)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{requirement}, got the states {states!r:.200}") from error
         if rows.ndim == 1 and (field_count == 1 or not len(rows)):

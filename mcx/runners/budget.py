@@ -16,6 +16,7 @@ type Checkpoints = NDArray[np.int64]  # rows of (episodes, steps); one passes wh
 
 UNLIMITED = 2**62
 HISTORY_ROWS = 100
+TYPICAL_EPISODE_STEPS = 100
 
 
 class Totals(NamedTuple):
@@ -41,8 +42,12 @@ class Budget(NamedTuple):
     def is_spent(self, totals: Totals | Run) -> bool:
         return totals.episodes >= self.episodes or totals.steps >= self.steps
 
-    def subtract(self, used: Budget | Run) -> Budget:
+    def subtract(self, used: Budget | Totals | Run) -> Budget:
         return Budget(self.episodes - used.episodes, self.steps - used.steps)
+
+    def estimate_steps(self) -> int:
+        """Return the size of the run, before the length of its episodes is known."""
+        return min(self.steps, TYPICAL_EPISODE_STEPS * self.episodes)
 
     def get_schedule_index(self, size: int, episodes: int, steps: int) -> int:
         return get_schedule_index(size, episodes, self.episodes, steps, self.steps)

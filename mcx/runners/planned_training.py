@@ -32,6 +32,7 @@ MIN_CHECKPOINT_BACKUPS = 2**22
 CHECKPOINT_BACKUPS_PER_STEP = 64
 FINAL_BACKUPS_PER_STEP = 8
 
+BASELINE_CHECK_STEPS = 10
 FIRST_STAGE_STEPS = 1000
 FIRST_CHECK_STEPS = 2**16  # if a check of the model is the only reason for stages
 STAGE_GROWTH = 4  # of the steps
@@ -141,6 +142,9 @@ class PlannedTraining:
     def _explore(self) -> Phases:
         """Learn until the learning budget is spent, the run can stop, or the model is refuted."""
         run, certificate = self.run, self.certificate
+        if self.measurer.baseline is not None and not run.steps:  # an invalid one fails early
+            end = Budget(1, min(BASELINE_CHECK_STEPS, self.learning_end.steps))
+            yield from self.measurer.measure([self.measurer.baseline], certificate.objective, end)
         stage_steps = UNLIMITED if certificate.is_markov else FIRST_CHECK_STEPS
         is_continued = self.selector.given is not None or certificate.earlier_counts is not None
         if is_continued or self.tolerance is not None or self.explorer.reads_durations:

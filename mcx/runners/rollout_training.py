@@ -67,16 +67,9 @@ class RolloutTraining:
     def improve_network(self, policy: NetworkPolicy, end: Budget) -> Phases:
         """Improve `policy` in place, on a schedule that finishes at `end`."""
         if not end.is_spent(self.run):
-            with create_thread_pool(self.config.threads) as thread_pool:
-                backend = RolloutBackend(
-                    policy._network,
-                    self.config,
-                    self.objective,
-                    end,
-                    self.run,
-                    self.rng,
-                    thread_pool,
-                )
+            budget, key = end.subtract(self.run), int(self.rng.integers(2**63))
+            with create_thread_pool(self.config.threads) as pool:
+                backend = RolloutBackend(policy, self.config, self.objective, budget, key, pool)
                 yield Phase(backend, end)
 
     def _continue_network(self, budget: StageBudget) -> Phases:
@@ -90,4 +83,4 @@ class RolloutTraining:
                 [successor, self.policy], self.objective, budget.get_measurement_end()
             )
             if estimator and estimator.estimate_mean(0, 1).value > 0:
-                self.policy._network = copy.copy(successor._network)
+                self.policy._network = successor._network

@@ -15,9 +15,11 @@ from mcx.mdp.objectives import Objective
 from mcx.policies.bound_rule import BoundRule
 from mcx.policies.strategies import Deterministic, Strategy
 from mcx.runners.backends.evaluators import Evaluator, open_evaluator
-from mcx.runners.backends.held_out_evaluation import MARGIN_LENGTHS
+from mcx.runners.backends.held_out_evaluation import count_rounds
 from mcx.runners.backends.stepped_returns import ProgressFunction
+from mcx.runners.backends.streams import find_last_step
 from mcx.runners.backends.trajectories import TrajectoryEvaluator
+from mcx.runners.budget import Budget
 from mcx.runners.return_summary import ReturnSummary
 from mcx.runners.sampling_config import SamplingConfig
 
@@ -25,7 +27,6 @@ type Parameters = tuple[int | float, ...]
 type AnyEvaluator = Evaluator | TrajectoryEvaluator
 
 CONFIDENCE = 0.95
-NEGLIGIBLE_DISCOUNT = 1e-9
 BATCH_GROWTH = 4
 LEADER_COUNT = 3  # the best candidates of a comparison, whose episode length is measured
 LEADER_SHARE = 1 / 16  # of the comparison's budget
@@ -53,10 +54,7 @@ class RuleSampler:
 
     def __post_init__(self) -> None:
         self.seeds = make_seed_sequence(self.config.seed)
-        self.horizon = self.config.max_steps
-        if (gamma := self.objective.gamma) < 1:
-            discount_horizon = math.ceil(math.log(NEGLIGIBLE_DISCOUNT, gamma)) if gamma else 1
-            self.horizon = min(self.horizon, discount_horizon)
+        self.horizon = find_last_step(self.config, self.objective.gamma)
         self.length_limit = self.max_length
 
     def compare(self, candidates: list[Parameters], step_budget: float) -> FloatArray:
@@ -118,9 +116,7 @@ class RuleSampler:
             if isinstance(evaluator, TrajectoryEvaluator):
                 evaluator.step_budget = step_budget
             while (step_budget - steps) * (done := evaluator.round_count) >= steps:
-                certain_count = (step_budget - steps) // evaluator.max_round_steps
-                likely_count = (step_budget - steps) * done // (margin * steps or 1)
-                target = done + max(certain_count, min(likely_count, BATCH_GROWTH * done), 1)
+                target = done + count_rounds(evaluator, Budget(steps=step_budget))
                 while evaluator.round_count < target:  # timing must not affect the next target
                     evaluator.advance(target)
                     steps = evaluator.get_totals().steps

@@ -13,7 +13,7 @@ from mcx.common.intervals import check_confidence
 from mcx.common.limits import DEFAULT_MAX_STEPS
 from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
-from mcx.mdp.objectives import AverageReward, Objective
+from mcx.mdp.objectives import AverageReward, FiniteHorizon, Objective
 from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.policy import Policy
 from mcx.runners.backends.evaluators import Estimator
@@ -174,18 +174,22 @@ class Run[PolicyType = Policy]:
         backend = "on the native engine" if self.native else "through step()"
         name = type(self.learner).__name__
         lines = [f"{name}: {self.episodes:,} episodes and {self.steps:,} steps, {backend}"]
+        history = self.history
         if self.evaluation is not None:
             lines.append(f"evaluation of the greedy policy: {str(self.evaluation).splitlines()[0]}")
-        elif len(self._history):
-            lines.append(f"mean return at the end, while exploring: {self.history[-1][2]:.4g}")
+        elif len(history):
+            lines.append(f"mean return at the end, while exploring: {history[-1][2]:.4g}")
         if self.gain is not None:
             lines.append(f"gain over the baseline: {str(self.gain).splitlines()[0]}")
         is_average = isinstance(self._objective, AverageReward)
         is_unending = self.steps == self.truncated * DEFAULT_MAX_STEPS and not is_average
-        if len(self._history) and is_unending:
-            is_undiscounted = self._certificate and self._certificate.objective.gamma == 1
+        is_unlimited = self._objective == FiniteHorizon(DEFAULT_MAX_STEPS)
+        if isinstance(self.policy, NetworkPolicy):  # whose rollouts are steps outside episodes
+            is_unending = is_unlimited and 0 < self.truncated == self.episodes
+        if len(history) and is_unending:
+            is_undiscounted = self._objective and self._objective.gamma == 1
             evaluation = self.evaluation if is_undiscounted else None
-            mean_return = evaluation.value if evaluation else self.history[-1][2]
+            mean_return = evaluation.value if evaluation else history[-1][2]
             lines.append(describe_unending_episodes(mean_return))
         if self.episodes and not is_average:
             lines.append(f"truncated episodes: {self.truncated / self.episodes:.1%}")

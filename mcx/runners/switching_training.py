@@ -20,7 +20,7 @@ from mcx.runners.training_driver import Phases
 
 TABLE_DIVISOR = 4
 TRIAL_DIVISOR = 16
-MIN_STEPS = 2**20  # of a run in which a trial can show anything
+MIN_STEPS = 10**6  # of a run in which a trial can show anything
 MIN_PAIR_VISITS = 1000  # on average over the whole budget, for a table to be enough
 
 

@@ -89,7 +89,8 @@ def train(
         A strategy to beat, by `Run.gain`. A new network begins by imitating it.
     gamma : float, optional
         Maximise the return with this discount and no time limit. By default the learner's own; the
-        default learner then maximises the undiscounted return within the time limit.
+        default learner then maximises the undiscounted return within the time limit. The rollouts
+        of a network never pass the time limit, so it maximises the discounted return within it.
     objective : {"total", "average"}, default "total"
         With "average", the default learner maximises the long-run reward per step, or per unit of
         time if steps report a duration. `n_jobs` then has no effect.
@@ -175,7 +176,9 @@ def train(
             "improve_every": improve_every,
         }
         has_table = adapter.simulator is None or adapter.simulator.has_declared_states
-        if is_default and (isinstance(policy, NetworkPolicy) or not has_table):
+        if is_default and isinstance(policy, NetworkPolicy):
+            learner = RolloutPolicyIteration(policy.hidden_sizes, gamma)
+        elif is_default and not has_table:
             learner = RolloutPolicyIteration(gamma=gamma)
         create_run = partial(Run, gamma=goal.gamma, _objective=goal, _has_baseline=bool(baseline))
         source = None
@@ -328,6 +331,8 @@ def _resolve_network(
             f"policy must be an mcx.NetworkPolicy for {learner!r}, got {type(policy).__name__}; to "
             "start from another strategy, pass it as baseline="
         )
+    if policy.hidden_sizes != learner.hidden_sizes:
+        raise ValueError(f"policy has hidden_sizes={policy.hidden_sizes}, unlike {learner!r}")
     policy._check_simulator(adapter.simulator)
     return policy
 

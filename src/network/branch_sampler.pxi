@@ -13,6 +13,7 @@ cdef enum:
     SEGMENT_STEPS = 1000  # of a stream that count as an episode, for the average reward
 
 cdef double EXPLORATION_PROBABILITY = 0.05
+cdef double MIN_ACCEPTANCE = 0.1  # the probability that a state with a clear best action is sampled
 cdef double RESTART_RATE = 3  # a stream restarts at tick t with probability RESTART_RATE / t
 cdef double FORGETTING_RATE = 16  # likewise, the share of the reward rate that is forgotten
 
@@ -57,7 +58,7 @@ cdef class BranchBlock:
         self.tile = Tile(simulator, actor)
         self.samples = RowBuffer(SAMPLE_STATE + simulator.field_count)
         self.records = np.zeros((MAX_LIVE_BRANCHES, (BRANCHES + 1) * simulator.record_size))
-        self.tail_moments = np.zeros((2, simulator.action_count + 1))
+        self.tail_moments = np.zeros((3, simulator.action_count + 1))
         self.cursor.key = key
         for index in range(MAX_LIVE_BRANCHES):
             self.groups[index].records = &self.records[index, 0]
@@ -81,7 +82,6 @@ cdef class BranchSampler(TaskOwner):
     cdef bint is_average, has_time_limit
     cdef double gamma
     cdef public Py_ssize_t horizon
-    cdef public double min_acceptance, logit_scale
 
     def __cinit__(
         self,
@@ -121,12 +121,13 @@ cdef class BranchSampler(TaskOwner):
     def pop_statistics(self):
         """Return and clear the evidence for a change of `horizon`.
 
-        It is the share of the groups' steps in groups that reached the horizon; and the sums and the
-        sums of squares of the tails' gradient for each action's logit, then for their scale.
+        It is the share of the groups' steps in groups that reached the horizon, and three sums: of
+        the tails' gradients, of their squares, and of the magnitudes of the whole gradients.
+        The gradient is for each action's logit, and then for the scale of the logits.
         """
         cdef BranchBlock block
         cdef double cut_steps = 0, group_steps = 0
-        moments = np.zeros((2, self.simulator.action_count + 1))
+        moments = np.zeros((3, self.simulator.action_count + 1))
         for block in self.blocks:
             cut_steps += block.cut_steps
             group_steps += block.group_steps
@@ -224,7 +225,7 @@ cdef class BranchSampler(TaskOwner):
         for action in range(<int32_t>self.simulator.action_count):
             if not block.tile.mask[action]:
                 continue
-            score = self.logit_scale * logits[action * TILE] - log(-log(read_uniform(&block.cursor)))
+            score = logits[action * TILE] - log(-log(read_uniform(&block.cursor)))
             rank = count
             while rank and scores[rank - 1] < score:
                 scores[rank] = scores[rank - 1]
@@ -249,7 +250,7 @@ cdef class BranchSampler(TaskOwner):
         cdef int32_t second = find_best_legal(logits, block.tile.mask, self.simulator.action_count)
         block.tile.mask[best] = True
         cdef double gap = logits[best * TILE] - logits[second * TILE]
-        cdef double acceptance = max(1 / (1 + gap * gap / 4), self.min_acceptance)
+        cdef double acceptance = max(1 / (1 + gap * gap / 4), MIN_ACCEPTANCE)
         if not read_uniform(&block.cursor) < acceptance:
             return 0
         cdef Group* group = &block.groups[block.group_count]
@@ -387,20 +388,26 @@ cdef class BranchSampler(TaskOwner):
         return 0
 
 
-cdef void add_tail_moments(BranchBlock block, Group* group) noexcept nogil:
-    cdef double[BRANCHES] shares
-    cdef double scale_gradient = 0
+cdef void add_tail_moments(BranchBlock block, const Group* group) noexcept nogil:
+    cdef double[BRANCHES] shares, tails, returns
+    cdef double scale_tail = 0, scale_return = 0
     cdef int k
-    for k in reversed(range(group.branch_count)):  # equal tails must give exactly 0
-        group.tails[k] = group.weight * (group.tails[k] - group.tails[0])
+    for k in range(group.branch_count):  # equal returns must give exactly 0
+        tails[k] = group.weight * (group.tails[k] - group.tails[0])
+        returns[k] = group.weight * (group.returns[k] - group.returns[0])
     compute_softmax(group.logits, group.branch_count, shares)
-    compute_logit_gradient(shares, group.branch_count, group.tails)
+    compute_logit_gradient(shares, group.branch_count, tails)
+    compute_logit_gradient(shares, group.branch_count, returns)
     for k in range(group.branch_count):
-        add_moments(block, group.first_actions[k], group.tails[k])
-        scale_gradient += group.logits[k] * group.tails[k]
-    add_moments(block, block.tail_moments.shape[1] - 1, scale_gradient)
+        add_moments(block, group.first_actions[k], tails[k], returns[k])
+        scale_tail += group.logits[k] * tails[k]
+        scale_return += group.logits[k] * returns[k]
+    add_moments(block, block.tail_moments.shape[1] - 1, scale_tail, scale_return)
 
 
-cdef inline void add_moments(BranchBlock block, Py_ssize_t column, double value) noexcept nogil:
-    block.tail_moments[0, column] += value
-    block.tail_moments[1, column] += value * value
+cdef inline void add_moments(
+    BranchBlock block, Py_ssize_t column, double tail, double whole
+) noexcept nogil:
+    block.tail_moments[0, column] += tail
+    block.tail_moments[1, column] += tail * tail
+    block.tail_moments[2, column] += fabs(whole)

@@ -120,7 +120,7 @@ cdef class Network:
     cdef Py_ssize_t[MAX_LAYERS + 2] unit_starts  # in a workspace; each layer ends in a tile of ones
 
     def __cinit__(self, sizes):
-        self.sizes = tuple(sizes)
+        self.sizes = tuple(map(operator.index, sizes))
         counts = [(input_count + 1) * size for input_count, size in pairwise(self.sizes)]
         if not 1 <= len(counts) <= MAX_LAYERS or min(self.sizes) < 1 or sum(counts) > MAX_PARAMETERS:
             raise ValueError(

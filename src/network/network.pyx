@@ -12,6 +12,7 @@ from mcx._core.episodes cimport EpisodeTotals, add_totals, is_valid_reward
 from mcx._core.rng cimport BitGenerator
 
 import math
+import operator
 from itertools import pairwise
 
 import numpy as np

@@ -94,7 +94,7 @@ class Simulator(CompiledEnv):
 def _make_observation_space(layout: StateLayout) -> spaces.Space[Any]:
     def make_unbounded(field_type: type) -> spaces.Space[Any]:
         if field_type is int:
-            return spaces.Discrete(2 * MAX_EXACT_INTEGER + 1, start=-MAX_EXACT_INTEGER)
+            return spaces.Box(-MAX_EXACT_INTEGER, MAX_EXACT_INTEGER, (), np.int64)
         return spaces.Box(-math.inf, math.inf, (), np.float64)
 
     fields = [*map(spaces.Discrete, layout.shape or ())] or [

@@ -21,7 +21,10 @@ _NO_ACTION = -1
 
 
 def compile_rule(
-    rule: Callable[..., Any], parameters: tuple[float, ...], layout: StateLayout, actions: Labels
+    rule: Callable[..., Any],
+    parameter_types: tuple[type, ...],
+    layout: StateLayout,
+    actions: Labels,
 ) -> EntryPoint | None:
     """Compile `rule(state)`, or `rule(state, parameters)`. Return None if Numba cannot."""
     if not isinstance(getattr(rule, "py_func", rule), FunctionType):
@@ -29,7 +32,6 @@ def compile_rule(
     with suppress(Exception):  # the errors of Numba and of pickling have no common base class
         jitted = jit_function(rule)
         key = cloudpickle.dumps((jitted if jitted is rule else _list_constants(jitted.py_func)))
-        parameter_types = tuple(map(type, parameters))
         cache = _get_cache(key, parameter_types, layout, actions)
         if not cache:
             cache.append(None)  # a failure is cached too
@@ -46,11 +48,14 @@ def _get_cache(*_key: Hashable) -> list[EntryPoint | None]:
 def _list_constants(function: FunctionType) -> list[object]:
     """Return `function`, which pickles with the values that it reads, and those in its modules."""
     names = sorted(list_names(function.__code__) - {"__builtins__"})
-    cells = (cell.cell_contents for cell in function.__closure__ or ())
-    modules = [
-        each for each in (*function.__globals__.values(), *cells) if type(each) is ModuleType
-    ]
-    return [function, *(vars(module).get(name) for module in modules for name in names)]
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    values = [*map(function.__globals__.get, names), *cells, *(function.__defaults__ or ())]
+    modules = set()
+    for value in values:  # the list grows
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
+            values += (vars(value)[name] for name in names if name in vars(value))
+    return [function, *(value for value in values if not isinstance(value, ModuleType))]
 
 
 def _create_entry_point(
@@ -60,7 +65,10 @@ def _create_entry_point(
     load_parameters = create_field_loader(StateLayout(parameter_types))
 
     def find_label(action: Any) -> int:
-        return actions.index(action)
+        for index in range(len(actions)):
+            if actions[index] == action:
+                return index
+        return _NO_ACTION
 
     def convert_index(action: Any) -> Any:
         return np.int64(action) if np.int64(action) == action else _NO_ACTION

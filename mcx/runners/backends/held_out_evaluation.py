@@ -13,6 +13,7 @@ class EvaluationBackend:
     def __init__(self, evaluator: Evaluator | TrajectoryEvaluator, budget: Budget) -> None:
         self.evaluator = evaluator
         self.budget = budget
+        self.target_count = 0  # of rounds; timing may interrupt a batch, but must not resize it
         if isinstance(evaluator, TrajectoryEvaluator):
             evaluator.step_budget = budget.steps
 
@@ -32,12 +33,20 @@ class EvaluationBackend:
         return self.evaluator.get_totals()
 
     def advance(self, checkpoints: Checkpoints) -> None:
-        evaluator, totals = self.evaluator, self.get_totals()
-        target = Budget(*checkpoints[0].tolist())
-        round_count = evaluator.round_count
-        steps_left = target.steps - totals.steps
-        certain_count = steps_left // evaluator.max_round_steps
-        likely_count = steps_left * round_count // (MARGIN_LENGTHS * totals.steps or 1)
-        count_by_steps = max(certain_count, min(likely_count, round_count))
-        count_by_episodes = (target.episodes - totals.episodes) // evaluator.strategy_count
-        evaluator.advance(round_count + max(min(count_by_steps, count_by_episodes), 1))
+        if self.evaluator.round_count >= self.target_count:
+            self.target_count = self.evaluator.round_count + count_rounds(
+                self.evaluator, Budget(*checkpoints[0].tolist())
+            )
+        self.evaluator.advance(self.target_count)
+
+
+def count_rounds(evaluator: Evaluator | TrajectoryEvaluator, target: Budget) -> int:
+    """Return how many more rounds to sample, so that only the last is likely to pass `target`."""
+    totals = evaluator.get_totals()
+    round_count = evaluator.round_count
+    steps_left = target.steps - totals.steps
+    certain_count = steps_left // evaluator.max_round_steps
+    likely_count = steps_left * round_count // (MARGIN_LENGTHS * totals.steps or 1)
+    count_by_steps = max(certain_count, min(likely_count, round_count))
+    count_by_episodes = (target.episodes - totals.episodes) // evaluator.strategy_count
+    return max(min(count_by_steps, count_by_episodes), 1)

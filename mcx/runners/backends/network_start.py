@@ -1,5 +1,7 @@
 """The first network of a run: an imitation of a baseline, or the best of some random ones."""
 
+import copy
+from collections.abc import Iterator
 from math import inf
 
 import numpy as np
@@ -10,10 +12,11 @@ from mcx._core.network import (
     Actor,
     Network,
     NetworkActor,
+    PolicyGradient,
     RecordSimulator,
     StreamSampler,
 )
-from mcx.common.types import BoolArray, FloatArray
+from mcx.common.types import BoolArray, FloatArray, IndexArray
 from mcx.learners.network_optimizer import (
     NetworkOptimizer,
     randomise_parameters,
@@ -31,9 +34,10 @@ BRANCH_COUNT = ADVANTAGES_COLUMN - ACTIONS_COLUMN
 PROBE_DIVISOR = 50  # of the budget
 MAX_PROBE_STEPS = 2**17
 
-SEARCH_DIVISOR = 50
-FLAT_SEARCH_DIVISOR = 4  # while all networks score alike, which leaves rollouts no signal
-CANDIDATE_COUNT = 48
+SEARCH_DIVISOR = 25
+FLAT_SEARCH_DIVISOR = 4  # while most networks tie for the lowest score, as with a sparse reward
+MIN_CANDIDATES = 48
+MAX_CANDIDATES = 500
 MAX_SEARCH_EPISODE_STEPS = 1000
 SEARCH_STREAM_STEPS = 200  # for the average reward
 
@@ -60,71 +64,70 @@ class NetworkStart:
         self.network = network
         self.config = config
         self.objective = objective
-        self.budget = budget
+        self.step_budget = budget.estimate_steps()
         self.rng = rng
-        self.baseline = baseline
-        self.totals = Totals()
+        self.progress = self._imitate_baseline(baseline) if baseline else self._search_networks()
+        self.steps = 0
         self.has_stopped = False
 
     def get_totals(self) -> Totals:
-        return self.totals
+        return Totals(steps=self.steps)
 
     def advance(self, checkpoints: Checkpoints) -> None:
-        if self.baseline is None:
-            self._search_networks()
-        else:
-            self._imitate_baseline(self.baseline)
-        self.has_stopped = True
+        self.has_stopped = not next(self.progress, False)
 
-    def _imitate_baseline(self, baseline: Strategy) -> None:
+    def _imitate_baseline(self, baseline: Strategy) -> Iterator[bool]:
         """Fit the network to the actions that `baseline` takes."""
-        states, actions, masks = self._probe(create_actor(baseline, self.config.adapter))
+        states, actions, masks = self._probe(create_actor(baseline, self.config.adapter, {}))
         randomise_parameters(self.network, self.rng)
-        optimizer = NetworkOptimizer(self.network, None)
+        optimizer = NetworkOptimizer(self.network)
+        policy_gradient = PolicyGradient(self.network, None)
         batch_count = IMITATION_EPOCHS * len(states) // IMITATION_BATCH_SIZE + MIN_IMITATION_BATCHES
         samples = np.zeros((IMITATION_BATCH_SIZE, STATE_COLUMN + states.shape[1]))
         samples[:, [0, ADVANTAGES_COLUMN]] = 1  # the weight, and the advantage of its own action
+        samples[:, ACTIONS_COLUMN:ADVANTAGES_COLUMN] = -1
+        action_count = self.network.sizes[-1]
+        other_count = min(action_count, BRANCH_COUNT) - 1
         for batch in range(batch_count):
             rows = self.rng.integers(len(states), size=IMITATION_BATCH_SIZE)
-            ranks = self.rng.random((len(rows), self.network.sizes[-1]))
-            ranks[np.arange(len(rows)), actions[rows]] = -1
+            shifts = 1 + self.rng.choice(action_count - 1, other_count, replace=False)
+            others = (actions[rows, None] + shifts) % action_count
             if masks is not None:
-                ranks[~masks[rows]] = inf
-            compared = ranks.argsort(stable=True)[:, :BRANCH_COUNT]
-            compared[np.take_along_axis(ranks, compared, axis=1) == inf] = -1
-            samples[:, ACTIONS_COLUMN:ADVANTAGES_COLUMN] = -1
-            samples[:, ACTIONS_COLUMN:][:, : compared.shape[1]] = compared
+                others = -np.sort(np.where(masks[rows[:, None], others], -others, 1))
+            samples[:, ACTIONS_COLUMN] = actions[rows]
+            samples[:, ACTIONS_COLUMN + 1 :][:, :other_count] = others
             samples[:, STATE_COLUMN:] = states[rows]
-            gradient = optimizer.gradient.compute(
+            gradient = policy_gradient.compute(
                 samples, 1, IMITATION_TEMPERATURE, IMITATION_UNIFORM_SHARE
             )
             optimizer.ascend(gradient, IMITATION_LEARNING_RATE * (1 - batch / batch_count))
+            yield True
 
-    def _search_networks(self) -> None:
-        """Keep the best of some random networks, on common random numbers."""
+    def _search_networks(self) -> Iterator[bool]:
+        """Keep the best of some random networks, on common random numbers. Yield after each."""
         self._probe(Actor())
-        key = self._draw_key()
+        randomise_parameters(self.network, self.rng)
+        candidate, key = copy.copy(self.network), self._draw_key()
         scores: list[float] = []
-        best = self.network.parameters.copy()
-        while True:
-            randomise_parameters(self.network, self.rng)
-            is_flat = len(set(scores)) == 1
-            divisor = FLAT_SEARCH_DIVISOR if is_flat else SEARCH_DIVISOR
-            end = Budget(*(2 * count // divisor for count in self.budget))
-            if end.is_spent(self.totals) or (len(scores) >= CANDIDATE_COUNT and not is_flat):
-                break
-            scores.append(self._score_network(key))
-            if scores[-1] >= max(scores):
-                best = self.network.parameters.copy()
-        if scores:
-            self.network.parameters[:] = best
+        while len(scores) < MAX_CANDIDATES:
+            is_flat = len(scores) > 1 and 2 * scores.count(min(scores)) > len(scores)
+            if self.steps >= self.step_budget // (
+                FLAT_SEARCH_DIVISOR if is_flat else SEARCH_DIVISOR
+            ):
+                return
+            if len(scores) >= MIN_CANDIDATES and not is_flat:
+                return
+            scores.append(self._score_network(candidate, key))
+            if scores[-1] == max(scores):
+                self.network.parameters[:] = candidate.parameters
+            randomise_parameters(candidate, self.rng)
+            yield True
 
-    def _probe(self, actor: Actor) -> tuple[FloatArray, np.ndarray, BoolArray | None]:
+    def _probe(self, actor: Actor) -> tuple[FloatArray, IndexArray, BoolArray | None]:
         """Standardise the inputs to the states that `actor` visits. Return its steps."""
-        step_count = min(min(self.budget) // PROBE_DIVISOR + 1, MAX_PROBE_STEPS)
         sampler = self._create_sampler(actor, self.config.max_steps, None, self._draw_key(), True)
-        sampler.sample(step_count)
-        self._add_totals(sampler)
+        sampler.sample(min(self.step_budget // PROBE_DIVISOR + 1, MAX_PROBE_STEPS))
+        self.steps += sampler.unit_count
         (_, actions, _, _), states, masks = sampler.pop_trace()
         standardise_inputs(self.network, states)
         steps = actions >= 0
@@ -134,9 +137,9 @@ class NetworkStart:
             None if masks is None else masks[steps],
         )
 
-    def _score_network(self, key: int) -> float:
-        actor, max_steps = NetworkActor(self.network), self.config.max_steps
-        share = self.budget.steps // (SEARCH_DIVISOR * TILE_SIZE) + 1
+    def _score_network(self, network: Network, key: int) -> float:
+        actor, max_steps = NetworkActor(network), self.config.max_steps
+        share = self.step_budget // (SEARCH_DIVISOR * TILE_SIZE) + 1
         if isinstance(self.objective, AverageReward):
             sampler = self._create_sampler(actor, max_steps, None, key)
             reward, duration = sampler.sample(TILE_SIZE * min(SEARCH_STREAM_STEPS, share)).sum(
@@ -147,7 +150,7 @@ class NetworkStart:
             max_steps = min(max_steps, MAX_SEARCH_EPISODE_STEPS, share)
             sampler = self._create_sampler(actor, max_steps, self.objective.gamma, key)
             score = sampler.sample(TILE_SIZE).sum()
-        self._add_totals(sampler)
+        self.steps += sampler.totals["steps"]
         return float(score)
 
     def _create_sampler(
@@ -166,6 +169,3 @@ class NetworkStart:
 
     def _draw_key(self) -> int:
         return int(self.rng.integers(2**63))
-
-    def _add_totals(self, sampler: StreamSampler) -> None:
-        self.totals = self.totals.add(Totals(**sampler.totals))

@@ -1,5 +1,6 @@
 """Fixed strategies on a simulator whose states are records, in streams that step together."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
@@ -41,6 +42,7 @@ MAX_STREAM_BYTES = 2**28  # of all records
 BATCH_STEPS = 2**21
 STORED_BATCH_STEPS = 2**17  # if each step has a result
 BATCH_GROWTH = 16
+NEGLIGIBLE_DISCOUNT = 1e-12
 
 
 def has_records(adapter: EnvAdapter) -> bool:
@@ -62,8 +64,8 @@ def uses_records(adapter: EnvAdapter, strategies: Sequence[Strategy]) -> bool:
     )
 
 
-def create_actor(strategy: Strategy, adapter: EnvAdapter) -> Actor:
-    """Return the form of `strategy` that selects actions for records."""
+def create_actor(strategy: Strategy, adapter: EnvAdapter, entry_points: dict[Any, Any]) -> Actor:
+    """Return the form of `strategy` that acts on records. `entry_points` caches compiled rules."""
     simulator = adapter.simulator
     assert simulator is not None
     assert simulator.layout is not None
@@ -81,8 +83,17 @@ def create_actor(strategy: Strategy, adapter: EnvAdapter) -> Actor:
         return StrategyActor(compute_record_rows)
     rule: Any = strategy.choice
     rule, parameters = (rule.rule, rule.parameters) if isinstance(rule, BoundRule) else (rule, ())
-    entry_point = compile_rule(rule, parameters, layout, adapter.actions)
-    return StrategyActor(compute_record_rows, entry_point, parameters)
+    parameter_types = tuple(map(type, parameters))
+    if (key := (id(rule), parameter_types)) not in entry_points:
+        entry_points[key] = compile_rule(rule, parameter_types, layout, adapter.actions)
+    return StrategyActor(compute_record_rows, entry_points[key], parameters)
+
+
+def find_last_step(config: SamplingConfig, gamma: float) -> int:
+    """Return the length at which to truncate. With no time limit, a discount may shorten it."""
+    if config.time_limit is not None or gamma == 1:
+        return config.max_steps
+    return min(config.max_steps, math.ceil(math.log(NEGLIGIBLE_DISCOUNT, gamma)) if gamma else 1)
 
 
 def create_samplers(
@@ -99,7 +110,8 @@ def create_samplers(
     """
     simulator = config.adapter.simulator
     assert simulator is not None
-    max_steps, gamma = config.max_steps, objective.gamma
+    gamma = objective.gamma
+    max_steps = find_last_step(config, gamma)
     min_length = MIN_STREAM_EPISODES if simulator.memory_bytes else 1
     if is_average := isinstance(objective, AverageReward):
         max_steps, min_length = min(objective.max_steps or UNLIMITED, UNLIMITED), MIN_STREAM_STEPS
@@ -107,11 +119,12 @@ def create_samplers(
     stream_count = max(min(unit_count // min_length, max_count, MAX_STREAM_COUNT), 1)
     if stream_count > TILE_SIZE:
         stream_count -= stream_count % TILE_SIZE
+    entry_points: dict[Any, Any] = {}
     key = draw_entropy(config.seed) >> 64
     return [
         StreamSampler(
             RecordSimulator(simulator),
-            create_actor(strategy, config.adapter),
+            create_actor(strategy, config.adapter, entry_points),
             stream_count,
             max_steps,
             None if is_average else gamma,
