@@ -142,6 +142,16 @@ def test_a_table_says_that_an_optimal_baseline_was_not_beaten():
     assert any("not beaten: the policy is worse" in doubt for doubt in run.doubts)
 
 
+def test_an_invalid_baseline_is_refused_before_a_table_is_learnt():
+    with pytest.raises(ValueError, match="7, chosen in state"):
+        train(
+            "FrozenLake-v1",
+            total_steps=100_000,
+            baseline=mcx.Deterministic(lambda state: 7),
+            callback=lambda run: run.steps > 10_000,
+        )
+
+
 def test_a_baseline_needs_a_learner_that_measures_its_policy():
     with pytest.raises(ValueError, match="baseline="):
         train("FrozenLake-v1", mcx.MonteCarlo(), episodes=10, baseline=mcx.Uniform())

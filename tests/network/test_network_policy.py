@@ -107,7 +107,7 @@ def test_a_state_of_one_field_may_be_a_number():
     assert [policy.best_action(state) for state in states] == expected
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, ">f8", bool])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float32, ">f8", bool, object])
 def test_states_may_have_any_numeric_dtype_and_order(dtype):
     states = np.asfortranarray(np.array([[0, 1], [1, 0], [0, 1]], dtype))
     assert make_identity_policy("ab").best_actions(states).tolist() == ["b", "a", "b"]
@@ -150,6 +150,7 @@ def test_a_copy_has_its_own_parameters(duplicate):
         (np.inf, 0),
         ("1", "2"),
         (None, 0),
+        (1j, 0),
         ((1, 2), 3),
         None,
     ],

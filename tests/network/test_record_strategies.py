@@ -98,6 +98,18 @@ def test_a_compiled_rule_and_a_python_rule_give_the_same_bits(threads):
     assert compiled == python
 
 
+def test_a_compiled_rule_is_not_called_for_each_step():
+    called_codes = []
+    strategy = mcx.Deterministic(sell_above_half)
+    mcx.evaluate(make_sale(), strategy, episodes=2)
+    sys.setprofile(lambda frame, event, _: event == "call" and called_codes.append(frame.f_code))
+    try:
+        mcx.evaluate(make_sale(), strategy, episodes=20_000, threads=1)
+    finally:
+        sys.setprofile(None)
+    assert called_codes.count(sell_above_half.__code__) < 2000
+
+
 def test_a_rule_with_side_effects_runs_in_python():
     seen_states = []
 
@@ -139,6 +151,18 @@ def test_rules_that_differ_only_by_a_default_are_distinct():
 def test_a_rule_follows_a_changed_module_attribute(config_module):
     for config_module.limit in 0.2, 0.8:
         assert_accepts_above(lambda payment: payment > config_module.limit, config_module.limit)
+
+
+def test_a_rule_follows_a_changed_attribute_of_a_submodule(config_module):
+    for limit in 0.2, 0.8:
+        config_module.inner.limit = limit
+        assert_accepts_above(lambda payment: payment > config_module.inner.limit, limit)
+
+
+def test_a_rule_follows_a_changed_attribute_of_a_default_module(config_module):
+    for limit in 0.2, 0.8:
+        config_module.limit = limit
+        assert_accepts_above(lambda payment, config=config_module: payment > config.limit, limit)
 
 
 def test_a_rule_returns_labels_that_are_numbers():

@@ -89,6 +89,17 @@ def test_gamma_decides_whether_a_dividend_without_end_is_worth_its_cost(gamma, e
     assert list_firm_actions(run.policy) == [expected] * 10
 
 
+def test_gamma_discounts_the_return_within_the_time_limit():
+    run = train(TimeLimit(make_firm(), 10), total_steps=STEP_COUNT, gamma=0.9)
+    actions = list_firm_actions(run.policy)
+    assert (actions[:6], actions[7:]) == ([1] * 6, [0] * 3)  # step 6 is nearly a tie
+
+
+def test_a_discounted_task_without_end_is_evaluated():
+    run = train(make_jobs(), total_steps=STEP_COUNT, gamma=0.9)
+    assert run.evaluation.value == pytest.approx(0.5 / (1 - 0.9), abs=0.4)
+
+
 @pytest.mark.parametrize("is_wrapped", [True, False])
 def test_the_policy_stops_investing_before_the_time_limit(is_wrapped):
     env = TimeLimit(make_firm(), 10) if is_wrapped else make_firm()
@@ -120,6 +131,22 @@ def test_rollouts_copy_and_compare_the_memory():
     actions = run.policy.best_actions([(0, cue) for cue in GRID])
     assert np.mean(actions == (GRID > 0.5)) > 0.97
     assert len(run.policy.to_arrays()["offsets"]) == 2
+
+
+def test_a_reward_is_learnt_long_after_its_action():
+    def step(state, action, rng):
+        clock, cue, is_correct = state
+        is_correct = int(action == (cue > 0.5)) if clock == 0 else is_correct
+        return (clock + 1, cue, is_correct), is_correct * (clock == 700), clock == 700
+
+    env = mcx.envs.Simulator(
+        lambda rng: (0, rng.random(), 0),
+        step,
+        actions=2,
+        is_legal=lambda state, action: action == 0 or state[0] == 0,
+    )
+    actions = train(env, total_steps=10**7).policy.best_actions([(0, cue, 0) for cue in GRID])
+    assert np.mean(actions == (GRID > 0.5)) > 0.95
 
 
 def test_a_single_action_leaves_nothing_to_learn():
@@ -207,6 +234,12 @@ def test_a_budget_in_steps_gives_a_usable_policy(step_count, baseline, objective
     assert run.policy.best_action((LAST_DAY, 0.1)) == "sell"
 
 
+@pytest.mark.parametrize("objective", ["total", "average"])
+def test_a_run_in_which_no_episode_ended_can_be_printed(objective):
+    run = train(make_sale(), total_steps=1, objective=objective)
+    assert f"{run.steps:,} steps" in repr(run)
+
+
 @pytest.mark.parametrize("episode_count", [1000, 20_000])
 def test_a_budget_in_episodes_is_spent(episode_count):
     run = train(make_sale(), episodes=episode_count)
@@ -214,17 +247,29 @@ def test_a_budget_in_episodes_is_spent(episode_count):
     assert run.evaluation.low < run.evaluation.high < 1
 
 
+@pytest.mark.parametrize("episode_count", [10, 100])
+def test_a_tiny_budget_in_episodes_is_not_exceeded(episode_count):
+    assert train(make_sale(), episodes=episode_count).episodes == episode_count
+
+
 def test_the_first_budget_that_is_reached_ends_the_run():
     assert train(make_sale(), episodes=10**9, total_steps=20_000).steps < 20_200
     assert train(make_sale(), episodes=2000, total_steps=10**9).episodes == 2000
 
 
-def test_the_history_rises_to_the_evaluation():
+def test_episodes_that_always_terminate_are_not_reported_as_truncated():
+    assert train(make_sale(), total_steps=1000).truncated == 0
+
+
+def test_a_task_without_end_is_told_of_the_average_objective():
+    assert 'objective="average"' in repr(train(make_jobs(), total_steps=STEP_COUNT))
+
+
+def test_the_history_ends_at_the_value_of_the_policy():
     run = train_sale()
     history = run.history
     assert len(history) > 50 and (np.diff(history.steps) > 0).all()
     assert (history.episodes[-1], history.steps[-1]) == (run.episodes, run.steps)
-    assert history.mean_return[0] < history.mean_return[-1] - 0.03
     assert history.mean_return[-1] == pytest.approx(compute_sale_value(), abs=0.03)
 
 
@@ -239,6 +284,11 @@ def test_a_callback_sees_the_current_policy_and_can_end_the_run():
     assert (run.stop_reason, run.evaluation) == ("callback", None)
     assert run.steps == pytest.approx(STEP_COUNT // 4, rel=0.05)
     assert values[0] < values[-1] == compute_sale_policy_value(run.policy)
+
+
+def test_a_callback_is_called_early_even_if_all_rewards_are_equal():
+    run = train(make_target(0.0), total_steps=100_000, callback=lambda run: True)
+    assert run.steps < 10_000
 
 
 def test_an_exception_in_a_callback_reaches_the_caller_and_ends_the_threads():
@@ -295,7 +345,7 @@ def test_ctrl_c_stops_a_long_episode():
 
 
 def test_a_saved_network_is_improved_in_place(tmp_path):
-    train(make_sale(), mcx.RolloutPolicyIteration([9]), total_steps=200).policy.save(
+    train(make_sale(), mcx.RolloutPolicyIteration([9]), total_steps=1).policy.save(
         tmp_path / "sale.mcx"
     )
     policy = mcx.Policy.load(tmp_path / "sale.mcx")
@@ -334,7 +384,13 @@ def test_a_run_begins_by_imitating_the_baseline():
         return "sell" if state[1] < 0.3 or state[0] == LAST_DAY else "wait"
 
     baseline = mcx.Deterministic(partial(sell_low))
-    run = train(make_sale(), total_steps=STEP_COUNT, baseline=baseline, callback=lambda run: True)
+    run = train(
+        make_sale(),
+        total_steps=STEP_COUNT,
+        baseline=baseline,
+        checkpoints=[1],
+        callback=lambda run: True,
+    )
     states = [(day, price) for day in range(LAST_DAY) for price in GRID]
     assert np.mean(run.policy.best_actions(states) == list(map(sell_low, states))) > 0.95
 

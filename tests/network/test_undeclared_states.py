@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pytest
 from gymnasium.error import ResetNeeded
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from network_tasks import (
@@ -302,6 +302,11 @@ def test_sampling_does_not_depend_on_threads(make_env):
         )
 
     assert sample(1) == sample(3)
+
+
+def test_a_wrapper_that_forces_step_gets_the_error_of_a_continuous_space():
+    with pytest.raises((TypeError, ValueError), match="Simulator"):
+        mcx.evaluate(RecordEpisodeStatistics(make_sale()), mcx.Uniform(), episodes=10)
 
 
 def test_exact_answers_are_refused():

@@ -117,6 +117,7 @@ exercise.register(
 )
 
 ENTRY_POINTS = {
+    "Network": lambda: [Network, SIZES],
     "Network.__setstate__": bind_method(make_network, "__setstate__", (0.5, 0.5, 0.5)),
     "Network.split_layers": bind_method(make_network, "split_layers", make_network().parameters),
     "Network.find_best_actions": bind_method(
