@@ -29,17 +29,19 @@ class Network:
     def offsets(self) -> FloatArray: ...
     @property
     def scales(self) -> FloatArray: ...
+    def assign(self, other: Network) -> None: ...
     def split_layers(self, parameters: Float32Array) -> list[Float32Array]: ...
     def find_best_actions(
         self, states: FloatArray, masks: NDArray[np.uint8] | None
     ) -> NDArray[np.int32]: ...
 
-@final
-class PolicyGradient(TaskOwner):
-    def __new__(cls, network: Network, thread_pool: ThreadPool | None) -> PolicyGradient: ...
-    def compute(
-        self, samples: FloatArray, advantage_scale: float, temperature: float, uniform_share: float
-    ) -> Float32Array: ...
+def compute_policy_gradient(
+    network: Network,
+    samples: FloatArray,
+    advantage_scale: float,
+    temperature: float,
+    uniform_share: float,
+) -> Float32Array: ...
 
 @final
 class RecordSimulator:
@@ -84,6 +86,7 @@ class StreamSampler(TaskOwner):
 @final
 class BranchSampler(TaskOwner):
     horizon: int
+    challenge_probability: float
     def __new__(
         cls,
         simulator: RecordSimulator,
@@ -98,4 +101,4 @@ class BranchSampler(TaskOwner):
     @property
     def totals(self) -> dict[str, Any]: ...
     def pop_statistics(self) -> tuple[float, FloatArray]: ...
-    def sample(self, tick_count: int) -> FloatArray: ...
+    def sample(self, tick_count: int, side_task: Callable[[], object]) -> FloatArray: ...

@@ -35,6 +35,7 @@ cdef class ThreadPool:
         while not spin_until_finished(self):
             try:
                 sleep(FINISH_POLL_SECONDS)
+                PyErr_CheckSignals()  # sleep handles only a signal that interrupts it
             except BaseException as error:
                 record_error(self, error)
         first_error, self.error, self.is_busy = self.error, None, False

@@ -10,12 +10,17 @@ cdef enum:
     MAX_BRANCH_BLOCKS = 8
     MAX_LIVE_BRANCHES = 3 * TILE  # of a block, which also bounds its groups
     TERMINATED_OWNER = BRANCHES
+    QUANTILES = 1024
     SEGMENT_STEPS = 1000  # of a stream that count as an episode, for the average reward
 
 cdef double EXPLORATION_PROBABILITY = 0.05
 cdef double MIN_ACCEPTANCE = 0.1  # the probability that a state with a clear best action is sampled
 cdef double RESTART_RATE = 3  # a stream restarts at tick t with probability RESTART_RATE / t
 cdef double FORGETTING_RATE = 16  # likewise, the share of the reward rate that is forgotten
+
+cdef double[QUANTILES] gumbel_quantiles = [
+    -log(-log((rank + 0.5) / QUANTILES)) for rank in range(QUANTILES)
+]
 
 MAX_BLOCK_COUNT = MAX_BRANCH_BLOCKS
 TICK_STEPS = TILE + MAX_LIVE_BRANCHES  # of a block, at most
@@ -24,7 +29,7 @@ BLOCK_RECORDS = TILE + (BRANCHES + 1) * MAX_LIVE_BRANCHES
 cdef struct Group:
     double* records  # of each branch, and then of the start
     uint64_t key
-    Py_ssize_t step_count
+    Py_ssize_t step_count, horizon
     double weight, discount
     int branch_count
     int owners[BRANCHES]  # the branch that takes each one's steps, or TERMINATED_OWNER
@@ -66,7 +71,7 @@ cdef class BranchBlock:
 
 @cython.final
 cdef class BranchSampler(TaskOwner):
-    """Samples the advantages of actions for `PolicyGradient`.
+    """Samples the advantages of actions for `compute_policy_gradient`.
 
     The rewards of a rollout have full weight for half of `horizon`, and then fade linearly. If
     `gamma` is None the objective is the average reward: an episode's end restarts a branch, and
@@ -76,12 +81,14 @@ cdef class BranchSampler(TaskOwner):
 
     cdef RecordSimulator simulator
     cdef NetworkActor actor
+    cdef object side_task
     cdef list blocks
     cdef void* block_pointers[MAX_BRANCH_BLOCKS]
     cdef Py_ssize_t max_steps, tick_count
     cdef bint is_average, has_time_limit
     cdef double gamma
     cdef public Py_ssize_t horizon
+    cdef public double challenge_probability
 
     def __cinit__(
         self,
@@ -136,18 +143,29 @@ cdef class BranchSampler(TaskOwner):
             block.tail_moments[:] = 0
         return cut_steps / max(group_steps, 1.0), moments
 
-    def sample(self, Py_ssize_t tick_count):
-        """Step each stream and branch `tick_count` times. Return the samples of finished groups."""
+    def sample(self, Py_ssize_t tick_count, side_task):
+        """Step each stream and branch `tick_count` times. Return the samples of finished groups.
+
+        One of the threads calls `side_task()` meanwhile, which must not edit the network.
+        """
         self.begin()
         self.tick_count = tick_count
-        self.run_tasks(len(self.blocks))
+        self.side_task = side_task
+        try:
+            self.run_tasks(1 + len(self.blocks))
+        finally:
+            self.side_task = None
         samples = pop_rows([(<BranchBlock>block).samples for block in self.blocks])
         self.running = False
         return samples
 
     cdef int run_task(self, Py_ssize_t task_index) except -1 nogil:
         cdef InterruptPoller poller = start_poller(&self.stopped)
-        cdef void* block = self.block_pointers[task_index]
+        if task_index == 0:
+            with gil:
+                self.side_task()
+            return 0
+        cdef void* block = self.block_pointers[task_index - 1]
         for _ in range(self.tick_count):
             self.step_streams(<BranchBlock>block, (<BranchBlock>block).streams)
             self.step_groups(<BranchBlock>block)
@@ -188,7 +206,7 @@ cdef class BranchSampler(TaskOwner):
             action = streams.tile.actions[lane]
             if read_uniform(&block.cursor) < EXPLORATION_PROBABILITY:
                 self.simulator.read_mask(stream.record, block.tile.mask)
-                self.draw_actions(block, lane, &choice)
+                self.draw_actions(block, lane, -1, &choice)
                 action = choice.first_actions[0]
             self.simulator.step(stream.record, action, read_word(&block.cursor), &outcome)
             self.count_step(block, lane, &outcome)
@@ -214,8 +232,22 @@ cdef class BranchSampler(TaskOwner):
         if has_ended:
             stream.age = NEEDS_RESET
 
-    cdef void draw_actions(self, BranchBlock block, Py_ssize_t lane, Group* group) noexcept nogil:
-        """Draw actions of the tile's mask from the softmax without replacement, by Gumbel top-k."""
+    cdef inline Py_ssize_t draw_challenger(self, BranchBlock block, int32_t best) noexcept nogil:
+        """Return an action to try whatever its logit: any, one next to `best`, or -1 for none."""
+        if not read_uniform(&block.cursor) < self.challenge_probability:
+            return -1
+        cdef double draw = read_uniform(&block.cursor)
+        if draw < 0.5:
+            return <Py_ssize_t>(2 * draw * self.simulator.action_count)
+        return best - 1 if draw < 0.75 else best + 1
+
+    cdef void draw_actions(
+        self, BranchBlock block, Py_ssize_t lane, Py_ssize_t challenger, Group* group
+    ) noexcept nogil:
+        """Draw actions of the tile's mask from the softmax without replacement, by Gumbel top-k.
+
+        `challenger` comes first, if it is a legal action.
+        """
         cdef const float* logits = block.streams.tile.logits + lane
         cdef double[BRANCHES + 1] scores
         cdef int32_t[BRANCHES + 1] actions
@@ -225,7 +257,9 @@ cdef class BranchSampler(TaskOwner):
         for action in range(<int32_t>self.simulator.action_count):
             if not block.tile.mask[action]:
                 continue
-            score = logits[action * TILE] - log(-log(read_uniform(&block.cursor)))
+            score = logits[action * TILE] + gumbel_quantiles[read_word(&block.cursor) % QUANTILES]
+            if action == challenger:
+                score = INFINITY
             rank = count
             while rank and scores[rank - 1] < score:
                 scores[rank] = scores[rank - 1]
@@ -256,9 +290,11 @@ cdef class BranchSampler(TaskOwner):
         cdef Group* group = &block.groups[block.group_count]
         cdef Py_ssize_t size = self.simulator.record_size
         cdef int k
-        self.draw_actions(block, lane, group)
+        self.draw_actions(block, lane, self.draw_challenger(block, best), group)
         group.key = read_word(&block.cursor)
         group.step_count = 0
+        # Equal horizons would finish the groups together, in a few large batches.
+        group.horizon = <Py_ssize_t>(self.horizon * (1 + read_uniform(&block.cursor) / 2))
         group.weight = 1 / acceptance
         group.discount = 1
         memcpy(group.records + BRANCHES * size, stream.record, size * sizeof(double))
@@ -282,7 +318,7 @@ cdef class BranchSampler(TaskOwner):
         for index in reversed(range(block.group_count)):
             group = &block.groups[index]
             self.step_branches(group, reward_rate)
-            if self.merge_branches(group) or group.step_count >= self.horizon:
+            if self.merge_branches(group) or group.step_count >= group.horizon:
                 self.write_sample(block, group)
                 block.group_count -= 1
                 group[0], block.groups[block.group_count] = block.groups[block.group_count], group[0]
@@ -290,7 +326,7 @@ cdef class BranchSampler(TaskOwner):
 
     cdef inline int step_branches(self, Group* group, double reward_rate) except -1 nogil:
         cdef uint64_t seed = compute_word(group.key, group.step_count)
-        cdef double fade = 2 - 2 * <double>group.step_count / self.horizon
+        cdef double fade = 2 - 2 * <double>group.step_count / group.horizon
         cdef double weight = group.discount * min(max(fade, 0.0), 1.0)
         cdef double[BRANCHES] rewards
         cdef double* record
@@ -359,8 +395,8 @@ cdef class BranchSampler(TaskOwner):
             sample + SAMPLE_STATE, group.records + BRANCHES * self.simulator.record_size
         )
         block.group_steps += group.step_count
-        block.cut_steps += group.step_count * (group.step_count >= self.horizon)
-        if 2 * group.step_count > self.horizon:
+        block.cut_steps += group.step_count * (group.step_count >= group.horizon)
+        if 2 * group.step_count > group.horizon:
             add_tail_moments(block, group)
         return 0
 

@@ -144,6 +144,10 @@ cdef class Network:
     def __setstate__(self, arrays):
         self.parameters[:], self.offsets[:], self.scales[:] = arrays
 
+    def assign(self, Network other not None):
+        """Copy the arrays of `other`, which has the same sizes."""
+        self.__setstate__((other.parameters, other.offsets, other.scales))
+
     def split_layers(self, parameters):
         """Return views of the matrices of `parameters`, or of another array of that size."""
         return [

@@ -9,8 +9,11 @@ cdef enum:  # the columns of a sample
     SAMPLE_ADVANTAGES = SAMPLE_ACTIONS + BRANCHES
     SAMPLE_STATE = SAMPLE_ADVANTAGES + BRANCHES
 
-cdef enum:
-    MAX_GRADIENT_TASKS = 8
+cdef struct Loss:
+    double advantage_scale
+    double temperature
+    double uniform_share
+    Py_ssize_t action_count
 
 SAMPLE_COLUMNS = SAMPLE_ACTIONS, SAMPLE_ADVANTAGES, SAMPLE_STATE
 
@@ -27,7 +30,9 @@ cdef inline void compute_softmax(const double* logits, int count, double* shares
         shares[k] /= total
 
 
-cdef inline void compute_logit_gradient(const double* shares, int count, double* values) noexcept nogil:
+cdef inline void compute_logit_gradient(
+    const double* shares, int count, double* values
+) noexcept nogil:
     """Replace `values` by the gradient of their mean under the softmax `shares`."""
     cdef double mean = 0
     cdef int k
@@ -37,91 +42,62 @@ cdef inline void compute_logit_gradient(const double* shares, int count, double*
         values[k] = shares[k] * (values[k] - mean)
 
 
-@cython.final
-cdef class PolicyGradient(TaskOwner):
-    """Ascends the mean advantage under a softmax over each sample's actions, plus its entropy."""
+def compute_policy_gradient(
+    Network network not None,
+    const double[:, ::1] samples not None,
+    double advantage_scale,
+    double temperature,
+    double uniform_share,
+):
+    """Return the gradient of the advantage under a softmax over each sample's actions, summed.
 
-    cdef Network network
-    cdef list buffers
-    cdef float* workspaces[MAX_GRADIENT_TASKS]
-    cdef float* error_workspaces[MAX_GRADIENT_TASKS]
-    cdef float[:, ::1] gradients  # by task
-    cdef const double[:, ::1] samples
-    cdef Py_ssize_t task_count
-    cdef double advantage_scale, temperature, uniform_share
-
-    def __cinit__(self, Network network not None, ThreadPool thread_pool):
-        self.network = network
-        self.thread_pool = thread_pool
-        self.buffers = [(Buffer(), Buffer()) for _ in range(MAX_GRADIENT_TASKS)]
-        for task, (buffer, error_buffer) in enumerate(self.buffers):
-            self.workspaces[task] = network.reserve_workspace(buffer)
-            self.error_workspaces[task] = network.reserve_workspace(error_buffer)
-        self.gradients = np.zeros((MAX_GRADIENT_TASKS, len(network.parameters)), np.float32)
-
-    def compute(
-        self,
-        const double[:, ::1] samples not None,
-        double advantage_scale,
-        double temperature,
-        double uniform_share,
-    ):
-        """Return the sum of the gradients of `samples`.
-
-        `temperature` weights the entropy, in units of `advantage_scale`. The softmax is mixed with
-        `uniform_share` of the uniform distribution, so that an unlikely action can recover.
-        """
-        if samples.shape[1] != SAMPLE_STATE + self.network.field_count:
-            raise ValueError(f"samples cannot have {samples.shape[1]} columns")
-        self.begin()
-        self.samples = samples
-        self.advantage_scale = advantage_scale
-        self.temperature = temperature
-        self.uniform_share = uniform_share
-        self.task_count = min(count_tiles(samples.shape[0]), MAX_GRADIENT_TASKS)
-        self.run_tasks(self.task_count)
-        self.running = False
-        return self.gradients.base[:self.task_count].sum(axis=0)
-
-    cdef int run_task(self, Py_ssize_t task_index) except -1 nogil:
-        cdef float* workspace = self.workspaces[task_index]
-        cdef float* errors = self.error_workspaces[task_index]
-        cdef float* gradient = &self.gradients[task_index, 0]
-        cdef float* logit_errors = errors + self.network.unit_starts[self.network.layer_count]
-        cdef const float* logits
-        cdef Py_ssize_t lane, count, first = task_index * TILE
-        memset(gradient, 0, self.gradients.shape[1] * sizeof(float))
-        while first < self.samples.shape[0]:
-            count = min(self.samples.shape[0] - first, <Py_ssize_t>TILE)
+    `temperature` weights an entropy term, in units of `advantage_scale`. The softmax is mixed with
+    `uniform_share` of the uniform distribution, so that an unlikely action can recover.
+    """
+    if samples.shape[1] != SAMPLE_STATE + network.field_count:
+        raise ValueError(f"samples cannot have {samples.shape[1]} columns")
+    cdef Loss loss = Loss(advantage_scale, temperature, uniform_share, network.action_count)
+    cdef float[::1] gradient = np.zeros_like(network.parameters)
+    cdef Buffer buffer = Buffer(), error_buffer = Buffer()
+    cdef float* workspace = network.reserve_workspace(buffer)
+    cdef float* errors = network.reserve_workspace(error_buffer)
+    cdef float* logit_errors = errors + network.unit_starts[network.layer_count]
+    cdef const float* logits
+    cdef Py_ssize_t tile_index, first, count, lane
+    with nogil:
+        for tile_index in range(count_tiles(samples.shape[0])):
+            first = tile_index * TILE
+            count = min(samples.shape[0] - first, <Py_ssize_t>TILE)
             for lane in range(count):
-                self.network.load_state(workspace, lane, &self.samples[first + lane, SAMPLE_STATE])
-            logits = self.network.compute_logits(workspace)
-            memset(logit_errors, 0, self.network.action_count * TILE_BYTES)
+                network.load_state(workspace, lane, &samples[first + lane, SAMPLE_STATE])
+            logits = network.compute_logits(workspace)
+            memset(logit_errors, 0, network.action_count * TILE_BYTES)
             for lane in range(count):
-                self.write_errors(&self.samples[first + lane, 0], logits + lane, logit_errors + lane)
-            backpropagate(self.network, workspace, errors, gradient)
-            first += self.task_count * TILE
-        return 0
+                write_errors(&loss, &samples[first + lane, 0], logits + lane, logit_errors + lane)
+            backpropagate(network, workspace, errors, &gradient[0])
+    return gradient.base
 
-    cdef void write_errors(
-        self, const double* sample, const float* logits, float* errors
-    ) noexcept nogil:
-        cdef double[BRANCHES] own_logits, shares, values
-        cdef const double* actions = sample + SAMPLE_ACTIONS
-        cdef int k, count = 0
-        while count < BRANCHES and 0 <= actions[count] < self.network.action_count:
-            own_logits[count] = logits[<Py_ssize_t>actions[count] * TILE]
-            count += 1
-        if count < 2:
-            return
-        compute_softmax(own_logits, count, shares)
-        for k in range(count):
-            shares[k] += self.uniform_share * (1.0 / count - shares[k])
-            values[k] = sample[SAMPLE_ADVANTAGES + k] / self.advantage_scale
-            values[k] -= self.temperature * own_logits[k]
-        compute_logit_gradient(shares, count, values)
-        for k in range(count):
-            errors[<Py_ssize_t>actions[k] * TILE] = <float>(sample[SAMPLE_WEIGHT] * values[k])
+
+cdef void write_errors(
+    const Loss* loss, const double* sample, const float* logits, float* errors
+) noexcept nogil:
+    """Write the gradient of one sample for the logits of its lane."""
+    cdef double[BRANCHES] own_logits, shares, values
+    cdef const double* actions = sample + SAMPLE_ACTIONS
+    cdef int k, count = 0
+    while count < BRANCHES and 0 <= actions[count] < loss.action_count:
+        own_logits[count] = logits[<Py_ssize_t>actions[count] * TILE]
+        count += 1
+    if count < 2:
+        return
+    compute_softmax(own_logits, count, shares)
+    for k in range(count):
+        shares[k] += loss.uniform_share * (1.0 / count - shares[k])
+        values[k] = sample[SAMPLE_ADVANTAGES + k] / loss.advantage_scale
+        values[k] -= loss.temperature * own_logits[k]
+    compute_logit_gradient(shares, count, values)
+    for k in range(count):
+        errors[<Py_ssize_t>actions[k] * TILE] = <float>(sample[SAMPLE_WEIGHT] * values[k])
 
 
 cdef void backpropagate(

@@ -247,7 +247,7 @@ def test_a_budget_in_episodes_is_spent(episode_count):
     assert run.evaluation.low < run.evaluation.high < 1
 
 
-@pytest.mark.parametrize("episode_count", [10, 100])
+@pytest.mark.parametrize("episode_count", [1, 10, 100])
 def test_a_tiny_budget_in_episodes_is_not_exceeded(episode_count):
     assert train(make_sale(), episodes=episode_count).episodes == episode_count
 
@@ -342,6 +342,11 @@ def measure_interrupt_delay(threads):
 
 def test_ctrl_c_stops_a_long_episode():
     assert measure_interrupt_delay(1) < MAX_INTERRUPT_SECONDS
+
+
+def test_ctrl_c_stops_a_long_episode_on_any_thread():
+    for _ in range(6):  # the calling thread may or may not get the long task
+        assert measure_interrupt_delay(2) < MAX_INTERRUPT_SECONDS
 
 
 def test_a_saved_network_is_improved_in_place(tmp_path):

@@ -7,16 +7,16 @@ from math import inf
 import numpy as np
 
 from mcx._core.network import (
-    SAMPLE_COLUMNS,
     TILE_SIZE,
     Actor,
     Network,
     NetworkActor,
-    PolicyGradient,
     RecordSimulator,
     StreamSampler,
+    compute_policy_gradient,
 )
 from mcx.common.types import BoolArray, FloatArray, IndexArray
+from mcx.learners.network_learner import ACTIONS_COLUMN, ADVANTAGES_COLUMN, STATE_COLUMN
 from mcx.learners.network_optimizer import (
     NetworkOptimizer,
     randomise_parameters,
@@ -28,7 +28,6 @@ from mcx.runners.backends.streams import create_actor
 from mcx.runners.budget import Budget, Checkpoints, Totals
 from mcx.runners.sampling_config import SamplingConfig
 
-ACTIONS_COLUMN, ADVANTAGES_COLUMN, STATE_COLUMN = SAMPLE_COLUMNS
 BRANCH_COUNT = ADVANTAGES_COLUMN - ACTIONS_COLUMN
 
 PROBE_DIVISOR = 50  # of the budget
@@ -81,7 +80,6 @@ class NetworkStart:
         states, actions, masks = self._probe(create_actor(baseline, self.config.adapter, {}))
         randomise_parameters(self.network, self.rng)
         optimizer = NetworkOptimizer(self.network)
-        policy_gradient = PolicyGradient(self.network, None)
         batch_count = IMITATION_EPOCHS * len(states) // IMITATION_BATCH_SIZE + MIN_IMITATION_BATCHES
         samples = np.zeros((IMITATION_BATCH_SIZE, STATE_COLUMN + states.shape[1]))
         samples[:, [0, ADVANTAGES_COLUMN]] = 1  # the weight, and the advantage of its own action
@@ -97,8 +95,8 @@ class NetworkStart:
             samples[:, ACTIONS_COLUMN] = actions[rows]
             samples[:, ACTIONS_COLUMN + 1 :][:, :other_count] = others
             samples[:, STATE_COLUMN:] = states[rows]
-            gradient = policy_gradient.compute(
-                samples, 1, IMITATION_TEMPERATURE, IMITATION_UNIFORM_SHARE
+            gradient = compute_policy_gradient(
+                self.network, samples, 1, IMITATION_TEMPERATURE, IMITATION_UNIFORM_SHARE
             )
             optimizer.ascend(gradient, IMITATION_LEARNING_RATE * (1 - batch / batch_count))
             yield True

@@ -1,0 +1,64 @@
+"""The length of the rollouts of `RolloutPolicyIteration`.
+
+A short horizon misses late rewards. A long one has more noise, and leaves fewer samples.
+"""
+
+from math import inf
+
+import numpy as np
+
+from mcx.common.types import FloatArray
+from mcx.mdp.objectives import AverageReward, Objective
+
+FIRST_HORIZON = 256
+MIN_HORIZON = 32
+DISCOUNT_RATIO = 6  # of the horizon to 1 / (1 - gamma)
+EPISODE_RATIO = 3  # of the horizon to the mean length of episodes that terminate
+
+# How many horizons must fit in the ticks so far, in the run, and in the run if rewards come late.
+ELAPSED_HORIZONS = 32
+RUN_HORIZONS = 64
+MIN_RUN_HORIZONS = 8
+
+MAX_CUT_SHARE = 0.5
+NEGLIGIBLE_TAIL_SHARE = 0.02
+LENGTHENING_SCORE = 4.0  # in standard errors
+SHORTENING_SCORE = 2.0
+
+
+class HorizonController:
+    """Keeps the horizon just long enough that its second half hardly changes the gradient."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.is_average = isinstance(objective, AverageReward)
+        self.discount_horizon = (
+            DISCOUNT_RATIO / (1 - objective.gamma) if objective.gamma < 1 else inf
+        )
+        self.target = min(FIRST_HORIZON, self.discount_horizon)
+        self.horizon: float = MIN_HORIZON
+        self.unrewarded_horizon = 0.0  # the longest within which all rollouts tied
+
+    def choose(self, tick_count: int, run_ticks: float, mean_length: float) -> int:
+        """Return the horizon after `tick_count` ticks. `mean_length` is 0 if no episode terminates.
+
+        It starts short, because the first policies change quickly and may be unstable. An episode
+        that terminates may pay only at its end, so it is played out.
+        """
+        affordable = min(tick_count / ELAPSED_HORIZONS, run_ticks / RUN_HORIZONS)
+        episode_horizon = 0 if self.is_average else EPISODE_RATIO * mean_length
+        required = max(min(episode_horizon, self.discount_horizon), 2 * self.unrewarded_horizon)
+        required = min(required, run_ticks / MIN_RUN_HORIZONS)
+        self.horizon = max(min(self.target, affordable), required, MIN_HORIZON)
+        return int(self.horizon)
+
+    def adapt(self, cut_share: float, moments: FloatArray) -> None:
+        """Take the results of `BranchSampler.pop_statistics`."""
+        sums, squares, magnitudes = moments
+        excess, errors = np.abs(sums) - NEGLIGIBLE_TAIL_SHARE * magnitudes, np.sqrt(squares)
+        is_cut = cut_share > MAX_CUT_SHARE
+        if is_cut and not magnitudes.any():
+            self.unrewarded_horizon = self.horizon
+        elif (excess > LENGTHENING_SCORE * errors).any():
+            self.target = max(self.target, 2 * self.horizon)
+        elif is_cut and self.horizon >= self.target and (excess <= SHORTENING_SCORE * errors).all():
+            self.target = self.horizon / 2
