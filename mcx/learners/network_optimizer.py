@@ -80,7 +80,7 @@ def randomise_parameters(network: Network, rng: np.random.Generator) -> None:
 
 
 def standardise_inputs(network: Network, states: FloatArray) -> None:
-    """Give the fields of `states` mean 0 and deviation 1, without changing the network's function."""
+    """Give the fields of `states` mean 0 and deviation 1, but keep the network's function."""
     magnitudes = np.abs(states).max(axis=0, initial=np.finfo(float).tiny)  # squares may overflow
     offsets = (states / magnitudes).mean(axis=0) * magnitudes
     scales = (states / magnitudes).std(axis=0) * magnitudes

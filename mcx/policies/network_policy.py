@@ -83,7 +83,7 @@ class NetworkPolicy(Strategy):
         if mask is not None or (self.needs_mask and self._simulator is None):
             own_mask = np.zeros((len(states), len(self.actions)), bool)
             own_mask[:, columns] = True if mask is None else mask
-        return (self._find_indices(states, own_mask)[:, None] == columns).astype(np.float64)
+        return np.array(self._find_indices(states, own_mask)[:, None] == columns, np.float64)
 
     def to_arrays(self) -> dict[str, Any]:
         """Return copies of "offsets", "scales", "weights" and "biases", and the "actions".

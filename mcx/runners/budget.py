@@ -45,6 +45,10 @@ class Budget(NamedTuple):
     def subtract(self, used: Budget | Totals | Run) -> Budget:
         return Budget(self.episodes - used.episodes, self.steps - used.steps)
 
+    def divide(self, divisor: int) -> Budget:
+        """Return a share of the budget, rounded up."""
+        return Budget(*(-(-count // divisor) for count in self))
+
     def estimate_steps(self) -> int:
         """Return the size of the run, before the length of its episodes is known."""
         return min(self.steps, TYPICAL_EPISODE_STEPS * self.episodes)

@@ -53,7 +53,6 @@ class Measurer:
 
     def evaluate(self, objective: Objective, end: Budget) -> Phases[Estimator | None]:
         """Measure the run's policy, and any baseline after it."""
-        strategies = (
-            [self.run.policy] if self.baseline is None else [self.run.policy, self.baseline]
-        )
+        baselines = [] if self.baseline is None else [self.baseline]
+        strategies = [self.run.policy, *baselines]
         return (yield from self.measure(strategies, objective, end))

@@ -1,11 +1,14 @@
 """The phases of a run that improves a network by rollouts."""
 
 import copy
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from mcx._core.network import Network
+from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
+from mcx.common.validation import check_count
+from mcx.envs.adapter import EnvAdapter
 from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
 from mcx.mdp.compiled_simulator import CompiledSimulator
 from mcx.mdp.objectives import AverageReward, Objective
@@ -13,9 +16,9 @@ from mcx.policies.network_policy import NetworkPolicy
 from mcx.runners.backends.native import create_thread_pool
 from mcx.runners.backends.network_start import NetworkStart
 from mcx.runners.backends.rollouts import RolloutBackend
+from mcx.runners.backends.streams import has_records
 from mcx.runners.budget import Budget
 from mcx.runners.measurement import Measurer
-from mcx.runners.run import Run
 from mcx.runners.stages import StageBudget
 from mcx.runners.training_driver import Phase, Phases
 
@@ -29,13 +32,44 @@ def create_policy(simulator: CompiledSimulator, learner: RolloutPolicyIteration)
     return NetworkPolicy(Network(sizes), simulator.actions, False)
 
 
+def resolve_network(
+    policy: object,
+    adapter: EnvAdapter,
+    learner: RolloutPolicyIteration,
+    table_options: Mapping[str, object],
+) -> NetworkPolicy:
+    """Validate the arguments of `train`, and return `policy` or a new network."""
+    if adapter.simulator is None or not has_records(adapter):
+        raise ValueError(
+            "RolloutPolicyIteration copies states, so env must be an mcx.envs.Simulator with no "
+            f"wrapper but TimeLimit, got {adapter.env}"
+        )
+    check_count("memory.nbytes", adapter.simulator.memory_bytes, 0, MAX_ROLLOUT_MEMORY_BYTES)
+    if table_options:
+        arguments = ", ".join(f"{name}={value!r:.80}" for name, value in table_options.items())
+        raise ValueError(
+            f"{arguments} applies to tables, but the learner is {learner!r}, which learns a network"
+        )
+    if policy is None:
+        return create_policy(adapter.simulator, learner)
+    if not isinstance(policy, NetworkPolicy):
+        raise TypeError(
+            f"policy must be an mcx.NetworkPolicy for {learner!r}, got {type(policy).__name__}; to "
+            "start from another strategy, pass it as baseline="
+        )
+    if policy.hidden_sizes != learner.hidden_sizes:
+        raise ValueError(f"policy has hidden_sizes={policy.hidden_sizes}, unlike {learner!r}")
+    policy._check_simulator(adapter.simulator)
+    return policy
+
+
 class RolloutTraining:
     """Improves `policy` on the budget of a run. If its parameters are all 0, it is new."""
 
     def __init__(self, policy: NetworkPolicy, measurer: Measurer, objective: Objective) -> None:
         self.policy = policy
         self.measurer = measurer
-        self.run: Run[Any] = measurer.run
+        self.run = measurer.run
         self.config = measurer.config
         self.objective = objective
         self.rng = np.random.default_rng(measurer.seeds.spawn(1)[0])
@@ -52,17 +86,17 @@ class RolloutTraining:
             yield from self.improve_network(self.policy, budget.get_learning_end(False))
         self.run._estimator = yield from self.measurer.evaluate(self.objective, total)
 
-    def start_network(self, total: Budget) -> Phases:
-        """Give the policy its first parameters, with a small part of `total`."""
+    def start_network(self, size: Budget) -> Phases:
+        """Give the policy its first parameters, with a small part of a run of `size`."""
         start = NetworkStart(
             self.policy._network,
             self.config,
             self.objective,
-            total,
+            size,
             self.rng,
             self.measurer.baseline,
         )
-        yield Phase(start, total)
+        yield Phase(start, Budget())
 
     def improve_network(self, policy: NetworkPolicy, end: Budget) -> Phases:
         """Improve `policy` in place, on a schedule that finishes at `end`."""
@@ -77,8 +111,7 @@ class RolloutTraining:
         successor = copy.copy(self.policy)
         learning_end = budget.get_learning_end(True)
         for divisor in COMPARISON_DIVISORS:
-            end = Budget(*(count // divisor for count in learning_end))
-            yield from self.improve_network(successor, end)
+            yield from self.improve_network(successor, learning_end.divide(divisor))
             estimator = yield from self.measurer.measure(
                 [successor, self.policy], self.objective, budget.get_measurement_end()
             )

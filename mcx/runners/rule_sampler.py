@@ -15,7 +15,7 @@ from mcx.mdp.objectives import Objective
 from mcx.policies.bound_rule import BoundRule
 from mcx.policies.strategies import Deterministic, Strategy
 from mcx.runners.backends.evaluators import Evaluator, open_evaluator
-from mcx.runners.backends.held_out_evaluation import count_rounds
+from mcx.runners.backends.held_out_evaluation import MARGIN_LENGTHS, count_rounds
 from mcx.runners.backends.stepped_returns import ProgressFunction
 from mcx.runners.backends.streams import find_last_step
 from mcx.runners.backends.trajectories import TrajectoryEvaluator
@@ -116,7 +116,7 @@ class RuleSampler:
             if isinstance(evaluator, TrajectoryEvaluator):
                 evaluator.step_budget = step_budget
             while (step_budget - steps) * (done := evaluator.round_count) >= steps:
-                target = done + count_rounds(evaluator, Budget(steps=step_budget))
+                target = done + count_rounds(evaluator, Budget(steps=step_budget), margin)
                 while evaluator.round_count < target:  # timing must not affect the next target
                     evaluator.advance(target)
                     steps = evaluator.get_totals().steps

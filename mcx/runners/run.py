@@ -15,7 +15,6 @@ from mcx.common.types import FloatArray
 from mcx.learners.base import Learner
 from mcx.mdp.objectives import AverageReward, FiniteHorizon, Objective
 from mcx.policies.network_policy import NetworkPolicy
-from mcx.policies.policy import Policy
 from mcx.runners.backends.evaluators import Estimator
 from mcx.runners.certificate import CONFIDENCE, Assessment, Certificate
 
@@ -30,7 +29,7 @@ _NETWORK_DOUBT = (
 
 
 @dataclass(eq=False, repr=False)
-class Run[PolicyType = Policy]:
+class Run:
     """A training run, or the part of it that is complete when a callback receives it.
 
     Attributes
@@ -57,7 +56,7 @@ class Run[PolicyType = Policy]:
         could not meet the tolerance. None while the run is in progress.
     """
 
-    policy: PolicyType
+    policy: Any
     learner: Learner
     native: bool
     gamma: float

@@ -4,18 +4,16 @@ The two race: the table learns from a quarter of the budget and the network from
 better one gets the rest, and a last measurement decides which of them the run returns.
 """
 
-import math
-from typing import Any
-
 from mcx.common.estimate import Estimate
 from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
 from mcx.envs.adapter import EnvAdapter
 from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
+from mcx.policies.network_policy import NetworkPolicy
+from mcx.policies.policy import Policy
 from mcx.runners.backends.streams import has_records
 from mcx.runners.budget import Budget
 from mcx.runners.planned_training import PlannedTraining
 from mcx.runners.rollout_training import RolloutTraining, create_policy
-from mcx.runners.run import Run
 from mcx.runners.training_driver import Phases
 
 TABLE_DIVISOR = 4
@@ -39,66 +37,61 @@ def may_switch(adapter: EnvAdapter, budget: Budget) -> bool:
 
 
 class SwitchingTraining:
-    """Has the interface of `table`, which has not begun."""
+    """Wraps `table`, which has not begun."""
 
     def __init__(self, table: PlannedTraining) -> None:
         self.table = table
-        self.run: Run[Any] = table.run
+        self.run = table.run
         self.total = table.budget.total
-        self.table_result = self.run.policy, self.run.learner
 
     def iterate_phases(self) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
-        run, table, simulator = self.run, self.table, self.table.config.adapter.simulator
-        assert simulator is not None
-        yield from table.explore_until(self._divide_budget(TABLE_DIVISOR))
-        if not self._needs_network():
-            yield from table.iterate_phases()
-            return
-        yield from table.learn_until(self._divide_budget(TABLE_DIVISOR))
-        objective, learner = table.certificate.objective, RolloutPolicyIteration()
-        network = create_policy(simulator, learner)
-        rollouts = RolloutTraining(network, table.measurer, objective)
-        trial = self._divide_budget(TRIAL_DIVISOR)
-        yield from rollouts.start_network(self.total)
-        yield from rollouts.improve_network(
-            network, Budget(trial.episodes + run.episodes, trial.steps + run.steps)
-        )
-        gain = yield from self._measure_gain(network)
-        is_leading = gain is not None and gain.low > 0
-        end = table.budget.get_learning_end(True)
-        if is_leading:
-            table_gamma = run.gamma
-            run.policy, run.learner, run.gamma = network, learner, objective.gamma
-            yield from rollouts.improve_network(network, end)
-        else:
-            yield from table.learn_until(end)
-            table_gamma = run.gamma
-        gain = yield from self._measure_gain(network)
-        if gain is not None and (gain.value if is_leading else gain.low) > 0:
-            run.policy, run.learner, run.gamma = network, learner, objective.gamma
-            run._estimator = yield from table.measurer.evaluate(objective, self.total)
-        else:
-            (run.policy, run.learner), run.gamma = self.table_result, table_gamma
-            yield from table.evaluate_policy(self.total)
-
-    def _divide_budget(self, divisor: int) -> Budget:
-        return Budget(*(math.ceil(count / divisor) for count in self.total))
+        yield from self.table.explore_until(self.total.divide(TABLE_DIVISOR))
+        yield from self._race() if self._needs_network() else self.table.iterate_phases()
 
     def _needs_network(self) -> bool:
-        run = self.run
-        step_estimate = min(
-            self.total.steps, self.total.episodes * run.steps // max(run.episodes, 1)
-        )
+        run, total = self.run, self.total
+        step_estimate = min(total.steps, total.episodes * run.steps // max(run.episodes, 1))
         pair_count = len(run.policy._export()[1])
         is_sparse = MIN_PAIR_VISITS * pair_count > step_estimate
         return step_estimate >= MIN_STEPS and (is_sparse or self.table.needs_fallback)
 
-    def _measure_gain(self, network: Any) -> Phases[Estimate | None]:
-        table = self.table
-        estimator = yield from table.measurer.measure(
-            [network, self.table_result[0]],
-            table.certificate.objective,
-            table.budget.get_measurement_end(),
-        )
-        return estimator and estimator.estimate_mean(0, 1)
+    def _race(self) -> Phases:
+        run, table, simulator = self.run, self.table, self.table.config.adapter.simulator
+        assert simulator is not None
+        yield from table.learn_until(self.total.divide(TABLE_DIVISOR))
+        objective, learner = table.certificate.objective, RolloutPolicyIteration()
+        network = create_policy(simulator, learner)
+        rollouts = RolloutTraining(network, table.measurer, objective)
+        table_result = run.policy, run.learner, run.gamma
+        network_result = network, learner, objective.gamma
+        pair = network, run.policy
+
+        trial = self.total.divide(TRIAL_DIVISOR)
+        yield from rollouts.start_network(trial)
+        end = Budget(run.episodes + trial.episodes, run.steps + trial.steps)
+        yield from rollouts.improve_network(network, end)
+        gain = yield from self._measure_gain(pair)
+        is_leading = gain is not None and gain.low > 0
+
+        end = table.budget.get_learning_end(True)
+        if is_leading:
+            run.policy, run.learner, run.gamma = network_result
+            yield from rollouts.improve_network(network, end)
+        else:
+            yield from table.learn_until(end)
+            table_result = run.policy, run.learner, run.gamma
+        gain = yield from self._measure_gain(pair)
+        if gain is not None:
+            is_leading = (gain.value if is_leading else gain.low) > 0
+
+        run.policy, run.learner, run.gamma = network_result if is_leading else table_result
+        if is_leading:
+            run._estimator = yield from table.measurer.evaluate(objective, self.total)
+        else:
+            yield from table.evaluate_policy(self.total)
+
+    def _measure_gain(self, pair: tuple[NetworkPolicy, Policy]) -> Phases[Estimate | None]:
+        objective, end = self.table.certificate.objective, self.table.budget.get_measurement_end()
+        estimator = yield from self.table.measurer.measure(pair, objective, end)
+        return None if estimator is None else estimator.estimate_mean(0, 1)

@@ -1,17 +1,13 @@
 """`train`: sample episodes and learn from them."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from math import inf
 from numbers import Real
-from types import NoneType
-from typing import Any
 
 from mcx._core.envs import TransitionSource
 from mcx._core.rng import make_seed_sequence
 from mcx._core.training import count_unvisited_pairs
 from mcx.common.intervals import Range, check_return_range
-from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
 from mcx.common.types import Seed
 from mcx.common.validation import check_count, check_flag, check_gamma, check_jobs
 from mcx.envs.adapter import EnvAdapter, EnvLike
@@ -23,13 +19,12 @@ from mcx.policies.network_policy import NetworkPolicy
 from mcx.policies.policy import Policy
 from mcx.policies.strategies import StrategyLike, as_strategy
 from mcx.runners.backends.native import create_source
-from mcx.runners.backends.streams import has_records
 from mcx.runners.budget import UNLIMITED, Budget, build_checkpoints
 from mcx.runners.certificate import Certificate
 from mcx.runners.exploration import configure_exploration
 from mcx.runners.measurement import Measurer
 from mcx.runners.planned_training import PlannedTraining
-from mcx.runners.rollout_training import RolloutTraining, create_policy
+from mcx.runners.rollout_training import RolloutTraining, resolve_network
 from mcx.runners.run import Run
 from mcx.runners.sampling_config import open_sampling_config
 from mcx.runners.switching_training import SwitchingTraining, may_switch
@@ -60,9 +55,9 @@ def train(
     n_jobs: int | None = None,
     independent_episodes: bool = False,
     progress: bool | None = None,
-    callback: Callable[[Run[Any]], object] | None = None,
+    callback: Callable[[Run], object] | None = None,
     checkpoints: Iterable[int] | None = None,
-) -> Run[Any]:
+) -> Run:
     """Sample episodes from `env` and learn from them.
 
     Give at least one of `episodes`, `total_steps` and `tolerance`. The first that is reached ends
@@ -159,6 +154,16 @@ def train(
     checkpoint_rows = build_checkpoints(checkpoints, budget)
     if callable(epsilon) and min(budget) == UNLIMITED:
         raise ValueError(f"the schedule epsilon={epsilon!r} needs episodes or total_steps")
+    options = {
+        "tolerance": tolerance,
+        "time_dependent": time_dependent or None,
+        "return_range": return_range,
+        "epsilon": epsilon,
+        "behaviour": behaviour,
+        "exploring_starts": exploring_starts or None,
+        "improve_every": improve_every,
+    }
+    table_options = {name: value for name, value in options.items() if value is not None}
 
     with open_sampling_config(
         env, max_steps, seed, threads, None if is_average else n_jobs, independent_episodes
@@ -166,52 +171,36 @@ def train(
         adapter = sampling.adapter
         time_limit = sampling.time_limit if is_average or time_dependent else sampling.max_steps
         goal = make_objective(gamma, time_limit, objective=objective, time_dependent=time_dependent)
-        table_options = {
-            "tolerance": tolerance,
-            "time_dependent": time_dependent or None,
-            "return_range": return_range,
-            "epsilon": epsilon,
-            "behaviour": behaviour,
-            "exploring_starts": exploring_starts or None,
-            "improve_every": improve_every,
-        }
-        has_table = adapter.simulator is None or adapter.simulator.has_declared_states
-        if is_default and isinstance(policy, NetworkPolicy):
-            learner = RolloutPolicyIteration(policy.hidden_sizes, gamma)
-        elif is_default and not has_table:
-            learner = RolloutPolicyIteration(gamma=gamma)
-        create_run = partial(Run, gamma=goal.gamma, _objective=goal, _has_baseline=bool(baseline))
+        if is_default:
+            learner = _choose_default_learner(adapter, policy, gamma)
+        run = Run(policy, learner, True, goal.gamma, _objective=goal, _has_baseline=bool(baseline))
         source = None
         if isinstance(learner, RolloutPolicyIteration):
-            network = _resolve_network(policy, adapter, learner, table_options)
-            run = create_run(network, learner, True)
+            run.policy = resolve_network(policy, adapter, learner, table_options)
             measurer = Measurer(run, sampling, make_seed_sequence(seed), baseline, None)
-            phases = RolloutTraining(network, measurer, goal).iterate_phases(budget)
+            phases = RolloutTraining(run.policy, measurer, goal).iterate_phases(budget)
         else:
-            is_unconstrained = policy is None and set(map(type, table_options.values())) == {
-                NoneType
-            }
-            table = _resolve_policy(policy, adapter, goal)
+            run.policy = _resolve_policy(policy, adapter, goal)
             source = _create_validated_source(adapter, learner, exploring_starts, goal)
+            run.native = source is not None
             config = TrainingConfig(
                 **vars(sampling),
                 source=source,
                 learner=learner,
-                policy=table,
+                policy=run.policy,
                 exploring_starts=exploring_starts,
                 improve_every=improve_every,
             )
             config = configure_exploration(config, behaviour, epsilon, budget, goal)
-            run = create_run(table, learner, source is not None)
             if learner.counts_transitions:
-                counts = table._take_snapshot().counts
+                counts = run.policy._take_snapshot().counts
                 certificate = Certificate(
                     goal, config.max_steps, adapter.model, adapter.is_markov, return_range, counts
                 )
                 planned = PlannedTraining(run, config, budget, certificate, tolerance, baseline)
-                phases = planned.iterate_phases()
-                if is_default and is_unconstrained and may_switch(adapter, budget):
-                    phases = SwitchingTraining(planned).iterate_phases()
+                is_free = is_default and policy is None and not table_options
+                switches = is_free and may_switch(adapter, budget)
+                phases = (SwitchingTraining(planned) if switches else planned).iterate_phases()
             else:
                 phases = iterate_learning_phase(config, run, budget)
         driver = TrainingDriver(run, checkpoint_rows, callback, progress)
@@ -306,35 +295,12 @@ def _check_planning_arguments(
             raise ValueError(f"{name}={value!r:.80} is not supported with objective='average'")
 
 
-def _resolve_network(
-    policy: object,
-    adapter: EnvAdapter,
-    learner: RolloutPolicyIteration,
-    table_options: dict[str, object],
-) -> NetworkPolicy:
-    if adapter.simulator is None or not has_records(adapter):
-        raise ValueError(
-            "RolloutPolicyIteration copies states, so env must be an mcx.envs.Simulator with no "
-            f"wrapper but TimeLimit, got {adapter.env}"
-        )
-    check_count("memory.nbytes", adapter.simulator.memory_bytes, 0, MAX_ROLLOUT_MEMORY_BYTES)
-    for name, value in table_options.items():
-        if value is not None:
-            raise ValueError(
-                f"{name}={value!r:.80} applies to tables, but the learner is {learner!r}, which "
-                "learns a network"
-            )
-    if policy is None:
-        return create_policy(adapter.simulator, learner)
-    if not isinstance(policy, NetworkPolicy):
-        raise TypeError(
-            f"policy must be an mcx.NetworkPolicy for {learner!r}, got {type(policy).__name__}; to "
-            "start from another strategy, pass it as baseline="
-        )
-    if policy.hidden_sizes != learner.hidden_sizes:
-        raise ValueError(f"policy has hidden_sizes={policy.hidden_sizes}, unlike {learner!r}")
-    policy._check_simulator(adapter.simulator)
-    return policy
+def _choose_default_learner(adapter: EnvAdapter, policy: object, gamma: float | None) -> Learner:
+    if isinstance(policy, NetworkPolicy):
+        return RolloutPolicyIteration(policy.hidden_sizes, gamma)
+    if adapter.simulator is None or adapter.simulator.has_declared_states:
+        return CertaintyEquivalence(gamma)
+    return RolloutPolicyIteration(gamma=gamma)
 
 
 def _resolve_policy(policy: object, adapter: EnvAdapter, objective: Objective) -> Policy:

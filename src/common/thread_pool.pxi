@@ -3,7 +3,7 @@
 Waking a thread takes as long as a short batch, so an idle worker spins briefly before it sleeps.
 """
 
-cdef double SPIN_TIMEOUT_SECONDS = 3e-4
+cdef double SPIN_TIMEOUT_SECONDS = 1e-3
 
 cdef double FINISH_POLL_SECONDS = 5e-5
 

@@ -24,7 +24,7 @@ def sample_branches(env, gamma=1.0, time_limit=None, horizon=1000, tick_count=30
     simulator = RecordSimulator(env.simulator)
     sampler = BranchSampler(simulator, network, 2, time_limit, time_limit or 10**5, gamma, 0, None)
     sampler.horizon = horizon
-    samples = sampler.sample(tick_count)
+    samples = sampler.sample(tick_count, list)
     assert len(samples) > 100
     return samples
 
@@ -46,7 +46,10 @@ def test_a_rollout_ends_at_the_time_limit(gamma):
 
 def test_rewards_fade_over_the_second_half_of_the_horizon():
     _, differences = sample_differences(make_firm(), horizon=8)
-    assert differences == pytest.approx(DIVIDEND * (4 + 0.75 + 0.5 + 0.25) - 1)
+    horizons = range(8, 12)  # each group draws its own
+    weights = [sum(min(1, 2 - 2 * t / horizon) for t in range(1, horizon)) for horizon in horizons]
+    assert weights[0] == 4 + 0.75 + 0.5 + 0.25
+    assert np.unique(differences.round(9)) == pytest.approx(DIVIDEND * np.array(weights) - 1)
 
 
 def test_branches_share_their_random_numbers():

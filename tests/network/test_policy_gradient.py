@@ -1,4 +1,6 @@
-"""`PolicyGradient` against finite differences, and the standardisation of a network's inputs."""
+"""The gradient against finite differences, and the standardisation of a network's inputs."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from mcx._core.network import SAMPLE_COLUMNS, Network, PolicyGradient
+from mcx._core.network import SAMPLE_COLUMNS, Network, compute_policy_gradient
 from mcx.learners.network_optimizer import randomise_parameters, standardise_inputs
-from mcx.runners.backends.native import create_thread_pool
 
 ACTIONS_COLUMN, ADVANTAGES_COLUMN, STATE_COLUMN = SAMPLE_COLUMNS
 BRANCH_COUNT = ADVANTAGES_COLUMN - ACTIONS_COLUMN
@@ -62,7 +63,7 @@ def compute_objective(network, parameters, samples, temperature):
 def test_the_gradient_matches_finite_differences(sizes, count, temperature, seed):
     rng = np.random.default_rng(seed)
     network, samples = make_network(sizes, rng), make_samples(sizes, count, rng)
-    gradient = PolicyGradient(network, None).compute(samples, ADVANTAGE_SCALE, temperature, 0)
+    gradient = compute_policy_gradient(network, samples, ADVANTAGE_SCALE, temperature, 0)
     for direction in rng.normal(size=(2, len(gradient))):
         high, low = (
             compute_objective(network, network.parameters + step * direction, samples, temperature)
@@ -78,20 +79,15 @@ def test_the_uniform_share_lets_an_unlikely_action_recover():
     sample = np.zeros((1, STATE_COLUMN + 1))
     sample[0, :ADVANTAGES_COLUMN] = -1
     sample[0, [0, ACTIONS_COLUMN, ACTIONS_COLUMN + 1, ADVANTAGES_COLUMN + 1]] = 1, 0, 1, 1
-    gradient = PolicyGradient(network, None)
-    assert gradient.compute(sample, 1, 0, 0) == pytest.approx(0)
-    assert gradient.compute(sample, 1, 0, 0.2) == pytest.approx([0, 0, -0.9 * 0.1, 0.9 * 0.1])
+    compute_gradient = partial(compute_policy_gradient, network, sample, 1, 0)
+    assert compute_gradient(0) == pytest.approx(0)
+    assert compute_gradient(0.2) == pytest.approx([0, 0, -0.9 * 0.1, 0.9 * 0.1])
 
 
-def test_the_gradient_depends_neither_on_threads_nor_on_an_earlier_call():
+def test_no_samples_have_a_gradient_of_zero():
     sizes, rng = (3, 20, 6), np.random.default_rng(0)
-    network, samples = make_network(sizes, rng), make_samples(sizes, 700, rng)
-    expected = PolicyGradient(network, None).compute(samples[:333], 1, 0.1, 0.1)
-    with create_thread_pool(3) as thread_pool:
-        gradient = PolicyGradient(network, thread_pool)
-        gradient.compute(samples, 2, 0, 0)
-        assert np.array_equal(gradient.compute(samples[:333], 1, 0.1, 0.1), expected)
-        assert not gradient.compute(samples[:0], 1, 0.1, 0.1).any()
+    network, samples = make_network(sizes, rng), make_samples(sizes, 1, rng)
+    assert not compute_policy_gradient(network, samples[:0], 1, 0.1, 0.1).any()
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)

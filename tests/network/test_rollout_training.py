@@ -1,11 +1,8 @@
 """`train` with `RolloutPolicyIteration`, on tasks whose best policy is known."""
 
-import _thread
 import copy
-import gc
 import math
 import pickle
-import signal
 import threading
 import time
 from functools import cache, partial
@@ -13,6 +10,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
+from interruption import interrupt_call
 from network_tasks import (
     BEST_JOB_THRESHOLD,
     LAST_DAY,
@@ -306,26 +304,10 @@ def test_the_progress_bar_reaches_the_budget(capsys):
     assert "50.0k" in capsys.readouterr().err.split("\r")[-1].split("/")[0]
 
 
-def interrupt_call(call):
-    """Interrupt `call` after a moment, and return its KeyboardInterrupt."""
-    gc.collect()  # Python ignores an interrupt that arrives in the finalizer of an earlier thread
-    timer = threading.Timer(0.4, _thread.interrupt_main)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt) as caught:
-            timer.start()
-            call()
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, handler)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("mcx")]
-    return caught.value
-
-
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_leaves_a_run_that_can_be_continued(threads):
     call = partial(train, make_sale(), total_steps=UNREACHABLE_COUNT, threads=threads)
-    run = interrupt_call(call).run
+    run = interrupt_call(lambda start_timer: (start_timer(), call())).run
     assert run.stop_reason == "interrupt" and run.steps > 0
     train(make_sale(), policy=run.policy, total_steps=STEP_COUNT)
     assert compute_sale_policy_value(run.policy) > compute_sale_value() - 0.01
@@ -336,7 +318,7 @@ def measure_interrupt_delay(threads):
     arguments = {"episodes": 100, "max_steps": 2**25, "threads": threads}
     call = partial(mcx.evaluate, make_jobs(), mcx.Uniform(), **arguments)
     start_time = time.monotonic()
-    interrupt_call(call)
+    interrupt_call(lambda start_timer: (start_timer(), call()))
     return time.monotonic() - start_time
 
 

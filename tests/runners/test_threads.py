@@ -1,10 +1,7 @@
 """Threads, callbacks that re-enter, and Ctrl-C."""
 
-import _thread
-import gc
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +13,7 @@ from itertools import count
 import gymnasium
 import numpy as np
 import pytest
+from interruption import interrupt_call
 
 import mcx
 
@@ -261,23 +259,6 @@ def test_the_callback_of_a_run_may_grow_the_policy_and_train_it(wrap, episodes):
     assert [run.policy.visits(state, 0) for state in range(3)] == [episodes + 10] * 3
     assert [run.policy.state_value(state) for state in range(3)] == [3, 2, 1]
     assert has_grown(run.policy)
-
-
-def interrupt_call(call):
-    """Interrupt `call`, and return its KeyboardInterrupt."""
-    gc.collect()  # Python ignores an interrupt that arrives in the finalizer of an earlier thread
-    send_signal = partial(os.kill, os.getpid(), signal.SIGINT)
-    timer = threading.Timer(0.2, send_signal if os.name == "posix" else _thread.interrupt_main)
-    # A shell's background jobs, as in CI, start with the signal ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt) as caught:
-            call(timer.start)
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, handler)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("mcx")]
-    return caught.value
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -97,9 +97,9 @@ def _make_observation_space(layout: StateLayout) -> spaces.Space[Any]:
             return spaces.Box(-MAX_EXACT_INTEGER, MAX_EXACT_INTEGER, (), np.int64)
         return spaces.Box(-math.inf, math.inf, (), np.float64)
 
-    fields = [*map(spaces.Discrete, layout.shape or ())] or [
-        *map(make_unbounded, layout.field_types)
-    ]
+    fields = list(map(make_unbounded, layout.field_types))
+    if layout.shape is not None:
+        fields = [spaces.Discrete(size) for size in layout.shape]
     return spaces.Tuple(fields) if layout.tuple_type else fields[0]
 
 

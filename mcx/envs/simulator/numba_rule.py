@@ -31,7 +31,7 @@ def compile_rule(
         return None
     with suppress(Exception):  # the errors of Numba and of pickling have no common base class
         jitted = jit_function(rule)
-        key = cloudpickle.dumps((jitted if jitted is rule else _list_constants(jitted.py_func)))
+        key = cloudpickle.dumps(jitted if jitted is rule else _list_constants(jitted.py_func))
         cache = _get_cache(key, parameter_types, layout, actions)
         if not cache:
             cache.append(None)  # a failure is cached too

@@ -1,4 +1,4 @@
-"""Convert between a `Snapshot` or a network, and the sections of a checkpoint. See docs/checkpoints.md."""
+"""Convert a `Snapshot` or a network to and from sections. See docs/checkpoints.md."""
 
 import os
 import struct
@@ -37,7 +37,8 @@ def write_checkpoint(path: str | os.PathLike[str], snapshot: Snapshot) -> None:
 
 def write_network(path: str | os.PathLike[str], policy: NetworkPolicy) -> None:
     network = policy._network
-    arrays = np.array(network.sizes, np.int64), network.offsets, network.scales, network.parameters
+    arrays: list[NDArray[Any]] = [np.array(network.sizes, np.int64)]
+    arrays += network.offsets, network.scales, network.parameters
     flags = bytes([NETWORK]), bytes([policy.needs_mask])
     write_sections(path, [*flags, *pack_labels(policy.actions), *map(_pack_array, arrays)])
 

@@ -64,7 +64,8 @@ def open_evaluator(
 
     A round is one episode of each strategy, or one step if `objective` is `AverageReward`. If the
     final `round_count` is given, the totals may be incomplete, and strategies may run on copies of
-    the environment. Otherwise they take turns on the environment itself, for about `expected_count` rounds.
+    the environment. Otherwise they take turns on the environment itself, and
+    `expected_count` is the approximate number of rounds.
     """
     adapter, gamma, is_final = config.adapter, objective.gamma, round_count is not None
     batch_size = math.ceil((round_count or 1) / MAX_BATCH_COUNT)  # for dependent episodes
@@ -75,9 +76,9 @@ def open_evaluator(
                 config, strategies, objective, thread_pool, round_count or expected_count
             )
             if isinstance(objective, AverageReward):
-                trajectories = list(map(StreamTrajectory, streams))
+                paths = list(map(StreamTrajectory, streams))
                 yield TrajectoryEvaluator(
-                    config, objective, trajectories, [], report_progress, step_budget
+                    config, objective, paths, [], report_progress, step_budget
                 )
             else:
                 episodes = StreamScheduler(streams, batch_size)

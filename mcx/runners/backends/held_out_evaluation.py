@@ -34,19 +34,18 @@ class EvaluationBackend:
 
     def advance(self, checkpoints: Checkpoints) -> None:
         if self.evaluator.round_count >= self.target_count:
-            self.target_count = self.evaluator.round_count + count_rounds(
-                self.evaluator, Budget(*checkpoints[0].tolist())
-            )
+            count = count_rounds(self.evaluator, Budget(*checkpoints[0].tolist()), MARGIN_LENGTHS)
+            self.target_count = self.evaluator.round_count + count
         self.evaluator.advance(self.target_count)
 
 
-def count_rounds(evaluator: Evaluator | TrajectoryEvaluator, target: Budget) -> int:
-    """Return how many more rounds to sample, so that only the last is likely to pass `target`."""
+def count_rounds(evaluator: Evaluator | TrajectoryEvaluator, target: Budget, margin: int) -> int:
+    """Return how many more rounds to sample, if each may be `margin` times the mean length."""
     totals = evaluator.get_totals()
     round_count = evaluator.round_count
     steps_left = target.steps - totals.steps
     certain_count = steps_left // evaluator.max_round_steps
-    likely_count = steps_left * round_count // (MARGIN_LENGTHS * totals.steps or 1)
+    likely_count = steps_left * round_count // (margin * totals.steps or 1)
     count_by_steps = max(certain_count, min(likely_count, round_count))
     count_by_episodes = (target.episodes - totals.episodes) // evaluator.strategy_count
     return max(min(count_by_steps, count_by_episodes), 1)

@@ -99,7 +99,7 @@ class NetworkStart:
                 self.network, samples, 1, IMITATION_TEMPERATURE, IMITATION_UNIFORM_SHARE
             )
             optimizer.ascend(gradient, IMITATION_LEARNING_RATE * (1 - batch / batch_count))
-            yield True
+        yield False  # only now, so that no callback sees a partial fit
 
     def _search_networks(self) -> Iterator[bool]:
         """Keep the best of some random networks, on common random numbers. Yield after each."""

@@ -39,8 +39,6 @@ CHALLENGE_PROBABILITY = 0.5  # at the start; it falls to 0
 class RolloutBackend:
     """The `Backend` that improves `policy`, on a schedule that spans `budget`."""
 
-    has_stopped = False
-
     def __init__(
         self,
         policy: NetworkPolicy,
@@ -77,12 +75,17 @@ class RolloutBackend:
         self.tick_count = 0
         self.progress = 0.0
 
+    @property
+    def has_stopped(self) -> bool:
+        """Whether one more tick could exceed the budget of episodes."""
+        return self.budget.episodes - self.totals.episodes < self.block_count * TILE_SIZE
+
     def get_totals(self) -> Totals:
         return self.totals
 
     def advance(self, checkpoints: Checkpoints) -> None:
         target, deadline = Budget(*checkpoints[0].tolist()), monotonic() + BATCH_SECONDS
-        while not target.is_spent(self.totals) and monotonic() < deadline:
+        while not (target.is_spent(self.totals) or self.has_stopped) and monotonic() < deadline:
             epoch = int(EPOCH_COUNT * self.progress)
             self._run_iteration()
             if int(EPOCH_COUNT * self.progress) > epoch:
@@ -99,7 +102,7 @@ class RolloutBackend:
             max(int(run_ticks / ITERATION_COUNT), MIN_ITERATION_TICKS),
             MAX_ITERATION_TICKS,
             (budget.steps - totals.steps) // (self.block_count * TICK_STEPS) + 1,
-            (budget.episodes - totals.episodes) // stream_count + 1,
+            (budget.episodes - totals.episodes) // stream_count,
         )
         mean_length = 0.0
         if totals.episodes > totals.truncated:

@@ -47,7 +47,7 @@ NEGLIGIBLE_DISCOUNT = 1e-12
 
 def has_records(adapter: EnvAdapter) -> bool:
     """Return whether the environment is a `Simulator` whose states a record can hold."""
-    layout = adapter.simulator and adapter.simulator.layout
+    layout = adapter.simulator.layout if adapter.simulator else None
     return layout is not None and max(layout.shape or [0]) <= MAX_EXACT_INTEGER
 
 

@@ -11,10 +11,10 @@ from mcx._core.network import (
     BranchSampler,
     Network,
     NetworkActor,
-    PolicyGradient,
     RecordSimulator,
     StrategyActor,
     StreamSampler,
+    compute_policy_gradient,
 )
 
 SIZES = 2, 5, 3
@@ -83,7 +83,8 @@ def make_branch_sampler():
 def sample_branches(horizon, tick_count):
     sampler = make_branch_sampler()
     sampler.horizon = horizon
-    sampler.sample(min(tick_count, MAX_TICK_COUNT))
+    sampler.challenge_probability = 1
+    sampler.sample(min(tick_count, MAX_TICK_COUNT), list)
     return sampler
 
 
@@ -94,7 +95,7 @@ def sample_rows(rows):
 @exercise.register
 def exercise_network(network: Network):
     network.find_best_actions(make_halves(2, network.sizes[0]), None)
-    exercise(PolicyGradient(network, None))
+    compute_policy_gradient(network, make_halves(3, STATE_COLUMN + network.sizes[0]), 1, 0.1, 0.1)
     exercise(NetworkActor(network))
 
 
@@ -106,11 +107,10 @@ def exercise_stream_sampler(sampler: StreamSampler):
 
 @exercise.register
 def exercise_branch_sampler(sampler: BranchSampler):
-    sampler.sample(1)
+    sampler.sample(1, list)
     sampler.pop_statistics()
 
 
-exercise.register(PolicyGradient, lambda gradient: gradient.compute(make_samples(), 1, 0.1, 0.1))
 exercise.register(RecordSimulator, lambda simulator: simulator.read_masks(np.ones((2, 2))))
 exercise.register(
     Actor, lambda actor: exercise(StreamSampler(make_simulator(), actor, 2, 5, 1.0, 0, None, True))
@@ -123,10 +123,15 @@ ENTRY_POINTS = {
     "Network.find_best_actions": bind_method(
         make_network, "find_best_actions", make_halves(33, 2), np.ones((33, 3), np.uint8)
     ),
-    "PolicyGradient": lambda: [PolicyGradient, make_network(), None],
-    "PolicyGradient.compute": bind_method(
-        lambda: PolicyGradient(make_network(), None), "compute", make_samples(), 1.0, 0.1, 0.1
-    ),
+    "Network.assign": bind_method(make_network, "assign", make_network()),
+    "compute_policy_gradient": lambda: [
+        compute_policy_gradient,
+        make_network(),
+        make_samples(),
+        1.0,
+        0.1,
+        0.1,
+    ],
     "RecordSimulator": lambda: [RecordSimulator, make_compiled_simulator()],
     "RecordSimulator.read_masks": bind_method(make_simulator, "read_masks", np.ones((3, 2))),
     "Actor": lambda: [Actor],
