@@ -15,12 +15,12 @@ MIN_HORIZON = 32
 DISCOUNT_RATIO = 6  # of the horizon to 1 / (1 - gamma)
 EPISODE_RATIO = 3  # of the horizon to the mean length of episodes that terminate
 
-# How many horizons must fit in the ticks so far, in the run, and in the run if rewards come late.
-ELAPSED_HORIZONS = 32
-RUN_HORIZONS = 64
+# How many horizons must fit in the ticks so far; and in the run, if rewards come late.
+AFFORDABLE_HORIZONS = 32
 MIN_RUN_HORIZONS = 8
 
 MAX_CUT_SHARE = 0.5
+MAX_IMBALANCE = 0.4  # above it, rollouts end before they forget their start, as within a long cycle
 NEGLIGIBLE_TAIL_SHARE = 0.02
 LENGTHENING_SCORE = 4.0  # in standard errors
 SHORTENING_SCORE = 2.0
@@ -29,7 +29,8 @@ SHORTENING_SCORE = 2.0
 class HorizonController:
     """Keeps the horizon just long enough that its second half hardly changes the gradient."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, is_trained: bool) -> None:
+        self.is_trained = is_trained
         self.is_average = isinstance(objective, AverageReward)
         self.discount_horizon = (
             DISCOUNT_RATIO / (1 - objective.gamma) if objective.gamma < 1 else inf
@@ -41,24 +42,24 @@ class HorizonController:
     def choose(self, tick_count: int, run_ticks: float, mean_length: float) -> int:
         """Return the horizon after `tick_count` ticks. `mean_length` is 0 if no episode terminates.
 
-        It starts short, because the first policies change quickly and may be unstable. An episode
-        that terminates may pay only at its end, so it is played out.
+        Unless the network `is_trained` it starts short, because the first policies change quickly
+        and may be unstable. An episode that terminates is played out, as it may pay at its end.
         """
-        affordable = min(tick_count / ELAPSED_HORIZONS, run_ticks / RUN_HORIZONS)
+        affordable = (run_ticks if self.is_trained else tick_count) / AFFORDABLE_HORIZONS
         episode_horizon = 0 if self.is_average else EPISODE_RATIO * mean_length
         required = max(min(episode_horizon, self.discount_horizon), 2 * self.unrewarded_horizon)
         required = min(required, run_ticks / MIN_RUN_HORIZONS)
         self.horizon = max(min(self.target, affordable), required, MIN_HORIZON)
         return int(self.horizon)
 
-    def adapt(self, cut_share: float, moments: FloatArray) -> None:
+    def adapt(self, cut_share: float, imbalance: float, moments: FloatArray) -> None:
         """Take the results of `BranchSampler.pop_statistics`."""
         sums, squares, magnitudes = moments
         excess, errors = np.abs(sums) - NEGLIGIBLE_TAIL_SHARE * magnitudes, np.sqrt(squares)
         is_cut = cut_share > MAX_CUT_SHARE
         if is_cut and not magnitudes.any():
             self.unrewarded_horizon = self.horizon
-        elif (excess > LENGTHENING_SCORE * errors).any():
+        elif (excess > LENGTHENING_SCORE * errors).any() or (is_cut and imbalance > MAX_IMBALANCE):
             self.target = max(self.target, 2 * self.horizon)
         elif is_cut and self.horizon >= self.target and (excess <= SHORTENING_SCORE * errors).all():
             self.target = self.horizon / 2

@@ -15,8 +15,8 @@ ACTIONS_COLUMN, ADVANTAGES_COLUMN, STATE_COLUMN = SAMPLE_COLUMNS
 # These fall linearly over the run; the uniform share, quadratically.
 LEARNING_RATE = 0.02
 FIRST_TEMPERATURE = 0.2
-LAST_TEMPERATURE = 0.01
-UNIFORM_SHARE = 0.3
+LAST_TEMPERATURE = 0.03
+UNIFORM_SHARE = 0.05
 AVERAGING_START = 0.6  # the progress from which the result is the mean of the iterates
 
 MIN_BATCH_SIZE = 16
@@ -40,7 +40,8 @@ class NetworkLearner:
         self.parameter_sum = np.zeros(len(network.parameters))
         self.averaged_count = 0
         self.epoch_magnitudes: list[float] = []  # by batch
-        self.epoch_start = self.best_start = copy.copy(network)
+        self.epoch_starts = [copy.copy(network)]
+        self.best_start = self.epoch_starts[0]
         self.best_return = -inf  # of the epoch that began with `best_start`
 
     def copy_result(self) -> Network:
@@ -86,7 +87,7 @@ class NetworkLearner:
         """
         if mean_return >= self.best_return:
             self.best_return = mean_return
-            self.best_start = self.epoch_start
+            self.best_start = self.epoch_starts[-1]
         elif mean_return < self.best_return and set(self.epoch_magnitudes) == {0}:
             self.network.assign(self.best_start)
             self.optimizer = NetworkOptimizer(self.network)
@@ -96,4 +97,4 @@ class NetworkLearner:
         if self.batches and not self.averaged_count:
             standardise_inputs(self.network, np.concatenate(self.batches)[:, STATE_COLUMN:])
         self.epoch_magnitudes.clear()
-        self.epoch_start = copy.copy(self.network)
+        self.epoch_starts.append(copy.copy(self.network))

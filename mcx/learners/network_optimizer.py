@@ -13,6 +13,7 @@ MAX_ROTATED_SIZE = 256  # of a layer's inputs and outputs; a larger one gets pla
 WARM_UP_STEPS = 50
 DAMPING = 1e-6  # of the mean square
 MIN_SQUARE = 1e-20
+MAX_SCALE_GROWTH = 100
 MIN_RELATIVE_SCALE = 1e-9  # of a field's magnitude; a smaller deviation is rounding error
 
 
@@ -80,16 +81,20 @@ def randomise_parameters(network: Network, rng: np.random.Generator) -> None:
 
 
 def standardise_inputs(network: Network, states: FloatArray) -> None:
-    """Give the fields of `states` mean 0 and deviation 1, but keep the network's function."""
+    """Give the fields of `states` mean 0 and deviation 1, but keep the network's function.
+
+    The exception is a field whose range has exploded. Its weights were not fitted to that range,
+    and would become too large for the optimizer to correct.
+    """
     magnitudes = np.abs(states).max(axis=0, initial=np.finfo(float).tiny)  # squares may overflow
     offsets = (states / magnitudes).mean(axis=0) * magnitudes
     scales = (states / magnitudes).std(axis=0) * magnitudes
     scales = np.where(scales > MIN_RELATIVE_SCALE * magnitudes, scales, network.scales)
     layer = network.split_layers(network.parameters)[0]
-    if layer.any():
-        layer[-1] += (layer[:-1] * ((offsets - network.offsets) / network.scales)[:, None]).sum(
-            axis=0
-        )
-        layer[:-1] *= (scales / network.scales)[:, None]
+    is_kept = scales < MAX_SCALE_GROWTH * network.scales
+    weights, old_scales = layer[:-1][is_kept], network.scales[is_kept, None]
+    if weights.any():
+        layer[-1] += (weights * (offsets - network.offsets)[is_kept, None] / old_scales).sum(axis=0)
+        layer[:-1][is_kept] = weights * scales[is_kept, None] / old_scales
     network.offsets[:] = offsets
     network.scales[:] = scales

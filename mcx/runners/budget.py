@@ -45,6 +45,10 @@ class Budget(NamedTuple):
     def subtract(self, used: Budget | Totals | Run) -> Budget:
         return Budget(self.episodes - used.episodes, self.steps - used.steps)
 
+    def extend(self, run: Run) -> Budget:
+        """Return the totals of `run` once it has also spent this budget."""
+        return Budget(run.episodes + self.episodes, run.steps + self.steps)
+
     def divide(self, divisor: int) -> Budget:
         """Return a share of the budget, rounded up."""
         return Budget(*(-(-count // divisor) for count in self))

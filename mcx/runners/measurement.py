@@ -10,6 +10,7 @@ from mcx.mdp.objectives import AverageReward, Objective
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
 from mcx.runners.backends.evaluators import Estimator, open_evaluator
 from mcx.runners.backends.held_out_evaluation import EvaluationBackend
+from mcx.runners.backends.streams import find_last_step, uses_records
 from mcx.runners.budget import Budget
 from mcx.runners.certificate import CONFIDENCE
 from mcx.runners.run import Run
@@ -28,11 +29,21 @@ class Measurer:
     return_range: Range | None
 
     def measure(
-        self, strategies: Sequence[StrategyLike], objective: Objective, end: Budget
+        self,
+        strategies: Sequence[StrategyLike],
+        objective: Objective,
+        end: Budget,
+        stream_ratio: int = 1,
     ) -> Phases[Estimator | None]:
-        """Play `strategies` on common random numbers, unless `end` leaves too little room."""
+        """Play `strategies` on common random numbers, unless `end` leaves too little room.
+
+        `stream_ratio` multiplies the number of streams, if the strategies run on records.
+        """
         run, budget, count = self.run, end.subtract(self.run), len(strategies)
+        resolved = list(map(as_strategy, strategies))
         round_steps = count * run.steps / max(run.episodes, 1)
+        if uses_records(self.config.adapter, resolved):  # rollouts inflate the mean length
+            round_steps = min(round_steps, count * find_last_step(self.config, objective.gamma))
         if isinstance(objective, AverageReward):
             round_steps = count
         if (
@@ -42,9 +53,11 @@ class Measurer:
         ):
             return None
         config = replace(self.config, seed=self.seeds.spawn(1)[0])
-        expected_count = int(min(budget.episodes / count, budget.steps / (round_steps or 1)))
+        expected_count = stream_ratio * int(
+            min(budget.episodes / count, budget.steps / (round_steps or 1))
+        )
         with open_evaluator(
-            config, list(map(as_strategy, strategies)), objective, expected_count=expected_count
+            config, resolved, objective, expected_count=expected_count
         ) as evaluator:
             yield Phase(EvaluationBackend(evaluator, budget), end)
             if evaluator.round_count < 2:

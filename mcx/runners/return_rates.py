@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import fdtri
 
 from mcx.common.estimate import RateEstimate
 from mcx.common.intervals import (
@@ -32,7 +33,13 @@ _MIN_SAMPLE_COUNT = 28
 _RELIABLE_SAMPLE_COUNT = 100
 _ROUNDING_TOLERANCE = 1e-12  # of a batch's reward; a smaller residual would look like a drift
 _EXCURSION_WEIGHT = 1.5  # of a missed extreme batch, in effective samples
+_STREAM_TEST_LEVEL = 0.001
+_STREAM_TOLERANCE = 1e-4  # relative; the phase at which a cycle stops may cause this much
 
+_STREAMS_DOUBT = (
+    "independent trajectories disagree, so the chain has several long-run classes or mixes slowly; "
+    "the value is their mean."
+)
 _SHORT_RUN_DOUBT = (
     "the run is short for its mixing time: it is worth about {:.0f} independent samples, and needs "
     f"{_RELIABLE_SAMPLE_COUNT}; raise total_steps."
@@ -51,6 +58,7 @@ class TrajectorySummary(NamedTuple):
     steps: ReturnSummary  # of two rows: the rewards and the durations
     totals: Totals
     is_representative: bool  # False if another trajectory may have another long-run value
+    stream_sums: FloatArray | None = None  # [row, stream], if the steps alternate between streams
 
 
 class _Deviations(NamedTuple):
@@ -73,6 +81,8 @@ class RateEstimator:
     def compute_standard_error(self, index: int, baseline: int | None = None) -> StandardError:
         """Return the standard error of `estimate_mean`, with no widening."""
         error, sample_count = _compute_batch_error(self._combine(index, baseline))
+        if stream_error := self._find_stream_error(index, baseline, error):
+            return stream_error
         is_resolved = sample_count >= _RELIABLE_SAMPLE_COUNT
         is_resolved &= self._is_representative(index, baseline)
         return StandardError(error, _DEGREES_OF_FREEDOM, is_resolved)
@@ -90,6 +100,10 @@ class RateEstimator:
             return self._create_estimate(index, value, value_range, _ZERO_DURATION_DOUBT)
         if not self._is_representative(index, baseline):
             return self._create_estimate(index, value, value_range, _MULTICHAIN_DOUBT)
+        if stream_error := self._find_stream_error(index, baseline, error):
+            terms = [Term(1, value, value_range, (value, value))]
+            interval = compute_interval(terms, stream_error, self.confidence, 0)
+            return self._create_estimate(index, value, interval, _STREAMS_DOUBT)
         if self.reward_range is None and step_range[0] == step_range[1]:
             return self._create_estimate(index, value, value_range, _EQUAL_RATES_DOUBT)
         is_short = sample_count < _RELIABLE_SAMPLE_COUNT
@@ -108,6 +122,23 @@ class RateEstimator:
             (-unseen_count * step_range[0], unseen_count * step_range[1]),
         )
         return self._create_estimate(index, value, interval, *doubts)
+
+    def _find_stream_error(
+        self, index: int, baseline: int | None, batch_error: float
+    ) -> StandardError | None:
+        """Return the error between streams, if an F test finds that it exceeds `batch_error`."""
+        sums = [self.trajectories[k].stream_sums for k in (index, baseline) if k is not None]
+        if sums[0] is None or (count := sums[0].shape[1]) == 1:
+            return None
+        residuals = np.zeros(count)
+        for sign, (rewards, durations) in zip((1, -1), np.array(sums), strict=False):
+            time = durations.sum() or math.nan
+            residuals += sign * (rewards - rewards.sum() / time * durations) / time
+        error = math.hypot(*residuals) * math.sqrt(count / (count - 1))
+        ratio = math.sqrt(fdtri(count - 1, _DEGREES_OF_FREEDOM, 1 - _STREAM_TEST_LEVEL))
+        magnitude = abs(self._compute_deviations(index).value)
+        is_significant = error > max(ratio * batch_error, _STREAM_TOLERANCE * magnitude)
+        return StandardError(error, count - 1, False) if is_significant else None
 
     @cached_property
     def _warmup_share(self) -> float:
@@ -149,7 +180,7 @@ class RateEstimator:
     def _create_estimate(
         self, index: int, value: float, interval: Range, *doubts: str
     ) -> RateEstimate:
-        steps, totals, _ = self.trajectories[index]
+        steps, totals, *_ = self.trajectories[index]
         return RateEstimate(
             value,
             *interval,

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Mapping
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from mcx._core.network import Network
 from mcx.common.limits import MAX_ROLLOUT_MEMORY_BYTES
 from mcx.common.validation import check_count
 from mcx.envs.adapter import EnvAdapter
+from mcx.learners.horizon_controller import HorizonController
 from mcx.learners.rollout_policy_iteration import RolloutPolicyIteration
 from mcx.mdp.compiled_simulator import CompiledSimulator
 from mcx.mdp.objectives import AverageReward, Objective
@@ -22,7 +24,13 @@ from mcx.runners.measurement import Measurer
 from mcx.runners.stages import StageBudget
 from mcx.runners.training_driver import Phase, Phases
 
-COMPARISON_DIVISORS = 16, 4, 1  # of the budget, at which a given network meets its successor
+COMPARISON_DIVISORS = 16, 4, 1  # of the budget, at which a network meets its successor
+
+# Noise may carry a network past its best, so a few earlier ones are measured beside the last.
+SCREENING_DIVISOR = 40
+SCREENING_CONFIDENCE = 0.9999  # one-sided, for each of many
+SCREENING_STREAM_RATIO = 16  # a rough comparison can afford shorter streams, which are faster
+SNAPSHOT_STRIDE = 2  # in epochs
 
 
 def create_policy(simulator: CompiledSimulator, learner: RolloutPolicyIteration) -> NetworkPolicy:
@@ -73,16 +81,19 @@ class RolloutTraining:
         self.config = measurer.config
         self.objective = objective
         self.rng = np.random.default_rng(measurer.seeds.spawn(1)[0])
+        is_trained = measurer.baseline is not None or bool(policy._network.parameters.any())
+        self.horizon = HorizonController(objective, is_trained)
         assert self.config.adapter.simulator is not None
         policy._adopt_masks(self.config.adapter.simulator)
 
     def iterate_phases(self, total: Budget) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
         budget = StageBudget(self.run, total, not isinstance(self.objective, AverageReward))
-        if self.policy._network.parameters.any():
+        if not self.policy._network.parameters.any():
+            yield from self.start_network(total)
+        if self.horizon.is_trained:
             yield from self._continue_network(budget)
         else:
-            yield from self.start_network(total)
             yield from self.improve_network(self.policy, budget.get_learning_end(False))
         self.run._estimator = yield from self.measurer.evaluate(self.objective, total)
 
@@ -100,11 +111,37 @@ class RolloutTraining:
 
     def improve_network(self, policy: NetworkPolicy, end: Budget) -> Phases:
         """Improve `policy` in place, on a schedule that finishes at `end`."""
-        if not end.is_spent(self.run):
-            budget, key = end.subtract(self.run), int(self.rng.integers(2**63))
-            with create_thread_pool(self.config.threads) as pool:
-                backend = RolloutBackend(policy, self.config, self.objective, budget, key, pool)
-                yield Phase(backend, end)
+        if end.is_spent(self.run):
+            return
+        size = end.subtract(self.run)
+        budget = size.subtract(Budget(*(count // SCREENING_DIVISOR for count in size)))
+        key = int(self.rng.integers(2**63))
+        with create_thread_pool(self.config.threads) as pool:
+            backend = RolloutBackend(
+                policy, self.config, self.objective, self.horizon, budget, key, pool
+            )
+            yield Phase(backend, budget.extend(self.run))
+        yield from self._screen_networks(
+            policy, backend.learner.epoch_starts[::SNAPSHOT_STRIDE], end
+        )
+
+    def _screen_networks(
+        self, policy: NetworkPolicy, networks: list[Network], end: Budget
+    ) -> Phases:
+        """Go back to the best of the earlier `networks`, if it is clearly better than `policy`."""
+        earlier = [NetworkPolicy(each, policy.actions, policy.needs_mask) for each in networks]
+        estimator = yield from self.measurer.measure(
+            [policy, *earlier], self.objective, end, SCREENING_STREAM_RATIO
+        )
+        if estimator is None:
+            return
+        gains = {}
+        for index, network in enumerate(networks, 1):
+            gain = estimator.estimate_mean(index, 0).value
+            error, degrees_of_freedom, _ = estimator.compute_standard_error(index, 0)
+            if gain > stdtrit(degrees_of_freedom, SCREENING_CONFIDENCE) * error:
+                gains[network] = gain
+        policy._network = max(gains, key=gains.__getitem__, default=policy._network)
 
     def _continue_network(self, budget: StageBudget) -> Phases:
         """Improve a copy of the policy, which takes its place whenever it measures better."""
@@ -115,5 +152,7 @@ class RolloutTraining:
             estimator = yield from self.measurer.measure(
                 [successor, self.policy], self.objective, budget.get_measurement_end()
             )
-            if estimator and estimator.estimate_mean(0, 1).value > 0:
+            gain = estimator.estimate_mean(0, 1) if estimator else None
+            # The early comparisons are small, and only serve a run that is cut off.
+            if gain is not None and (gain.value if divisor == 1 else gain.low) > 0:
                 self.policy._network = successor._network

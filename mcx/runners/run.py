@@ -22,10 +22,7 @@ type StopReason = Literal["budget", "tolerance", "callback", "interrupt", "unatt
 
 MIN_CLOCK_SHARE = 0.5  # of the bound, from which the gain of a time-dependent policy is a doubt
 
-_NETWORK_DOUBT = (
-    "a network has no regret bound, because no model shows what other policies would gain. Compare "
-    "it with a baseline= or with a longer run."
-)
+_NETWORK_DOUBT = "a network has no regret bound, because no model shows what other policies gain."
 
 
 @dataclass(eq=False, repr=False)
@@ -151,7 +148,10 @@ class Run:
 
     def _list_doubts(self, assessment: Assessment) -> tuple[str, ...]:
         doubts = [assessment.doubt] if assessment.doubt else []
-        if (gain := self.gain) is not None and not gain.low > 0:
+        gain = self.gain
+        if gain is None and self._has_baseline and self.stop_reason:
+            doubts.append("the baseline was not beaten: too few steps remained for a comparison.")
+        if gain is not None and not gain.low > 0:
             verdict = "is worse than" if gain.high < 0 else "was not shown to be better than"
             doubts.append(
                 f"the baseline was not beaten: the policy {verdict} it, with a gain of "

@@ -1,7 +1,8 @@
 """The phases of a run that begins with a table, and tries a network if the table is not enough.
 
 The two race: the table learns from a quarter of the budget and the network from a sixteenth. The
-better one gets the rest, and a last measurement decides which of them the run returns.
+better one gets the rest, but a leading network only an eighth if the table may yet catch up. A last
+measurement decides which of them the run returns.
 """
 
 from mcx.common.estimate import Estimate
@@ -18,8 +19,12 @@ from mcx.runners.training_driver import Phases
 
 TABLE_DIVISOR = 4
 TRIAL_DIVISOR = 16
+SHARED_DIVISOR = 8
 MIN_STEPS = 10**6  # of a run in which a trial can show anything
-MIN_PAIR_VISITS = 1000  # on average over the whole budget, for a table to be enough
+
+# The steps of the whole budget for each pair, from which a table is enough, or may yet catch up.
+SUFFICIENT_VISITS = 1000
+COMPETITIVE_VISITS = 200
 
 
 def may_switch(adapter: EnvAdapter, budget: Budget) -> bool:
@@ -32,7 +37,7 @@ def may_switch(adapter: EnvAdapter, budget: Budget) -> bool:
     ):
         return False
     pair_count = len(simulator.observations) * len(simulator.actions)
-    is_small = adapter.is_markov and MIN_PAIR_VISITS * pair_count <= max(min(budget), MIN_STEPS)
+    is_small = adapter.is_markov and SUFFICIENT_VISITS * pair_count <= max(min(budget), MIN_STEPS)
     return budget.steps >= MIN_STEPS and not is_small
 
 
@@ -46,17 +51,15 @@ class SwitchingTraining:
 
     def iterate_phases(self) -> Phases:
         """Learn the policy, and evaluate it on the end of the budget."""
-        yield from self.table.explore_until(self.total.divide(TABLE_DIVISOR))
-        yield from self._race() if self._needs_network() else self.table.iterate_phases()
-
-    def _needs_network(self) -> bool:
-        run, total = self.run, self.total
+        run, table, total = self.run, self.table, self.total
+        yield from table.explore_until(total.divide(TABLE_DIVISOR))
         step_estimate = min(total.steps, total.episodes * run.steps // max(run.episodes, 1))
-        pair_count = len(run.policy._export()[1])
-        is_sparse = MIN_PAIR_VISITS * pair_count > step_estimate
-        return step_estimate >= MIN_STEPS and (is_sparse or self.table.needs_fallback)
+        visit_count = step_estimate / max(len(run.policy._export()[1]), 1)
+        is_enough = visit_count >= SUFFICIENT_VISITS and not table.needs_fallback
+        needs_network = step_estimate >= MIN_STEPS and not is_enough
+        yield from self._race(visit_count) if needs_network else table.iterate_phases()
 
-    def _race(self) -> Phases:
+    def _race(self, visit_count: float) -> Phases:
         run, table, simulator = self.run, self.table, self.table.config.adapter.simulator
         assert simulator is not None
         yield from table.learn_until(self.total.divide(TABLE_DIVISOR))
@@ -69,16 +72,19 @@ class SwitchingTraining:
 
         trial = self.total.divide(TRIAL_DIVISOR)
         yield from rollouts.start_network(trial)
-        end = Budget(run.episodes + trial.episodes, run.steps + trial.steps)
-        yield from rollouts.improve_network(network, end)
+        yield from rollouts.improve_network(network, trial.extend(run))
         gain = yield from self._measure_gain(pair)
         is_leading = gain is not None and gain.low > 0
 
         end = table.budget.get_learning_end(True)
-        if is_leading:
+        if is_leading and visit_count < COMPETITIVE_VISITS:
             run.policy, run.learner, run.gamma = network_result
             yield from rollouts.improve_network(network, end)
         else:
+            if is_leading:
+                yield from rollouts.improve_network(
+                    network, self.total.divide(SHARED_DIVISOR).extend(run)
+                )
             yield from table.learn_until(end)
             table_result = run.policy, run.learner, run.gamma
         gain = yield from self._measure_gain(pair)

@@ -163,7 +163,7 @@ def _propose_trials(population: FloatArray, rng: np.random.Generator) -> FloatAr
         batches.append(points.T)
         return np.arange(points.shape[1], dtype=float)
 
-    differential_evolution(  # type: ignore[call-overload]  # the stub omits vectorised functions
+    differential_evolution(  # type: ignore[call-overload, unused-ignore]  # in older stubs
         record_points,
         [(-BOUND_MARGIN, 1 + BOUND_MARGIN)] * population.shape[1],
         strategy="best2bin",

@@ -13,7 +13,8 @@ cdef enum:
     QUANTILES = 1024
     SEGMENT_STEPS = 1000  # of a stream that count as an episode, for the average reward
 
-cdef double EXPLORATION_PROBABILITY = 0.05
+# By stream, for each step. Half never explore, since a long cycle ends at the first random action.
+cdef double[4] EXPLORATION_PROBABILITIES = [0, 0, 0.01, 0.1]
 cdef double MIN_ACCEPTANCE = 0.1  # the probability that a state with a clear best action is sampled
 cdef double RESTART_RATE = 3  # a stream restarts at tick t with probability RESTART_RATE / t
 cdef double FORGETTING_RATE = 16  # likewise, the share of the reward rate that is forgotten
@@ -38,7 +39,13 @@ cdef struct Group:
     int32_t next_actions[BRANCHES]
     double logits[BRANCHES]
     double returns[BRANCHES]
+    double level  # the first branch's reward above the long-run rate, in the second half
+    double level_magnitude  # the sum of the magnitudes of its terms
     double tails[BRANCHES]  # the part of the returns from the second half of the horizon
+
+
+cdef inline double get_exploration(Py_ssize_t lane) noexcept nogil:
+    return EXPLORATION_PROBABILITIES[lane * 4 // TILE]
 
 
 @cython.final
@@ -55,8 +62,9 @@ cdef class BranchBlock:
     cdef WordCursor cursor
     cdef EpisodeTotals totals
     cdef double[TILE] episode_returns  # of the streams, so far
-    cdef double recent_reward, recent_duration  # decaying sums over the streams
+    cdef double recent_reward, recent_duration  # decaying sums over the greedy streams
     cdef Py_ssize_t group_steps, cut_steps  # of all finished groups; of those cut by the horizon
+    cdef double level_sum, level_magnitude  # of the latter
 
     def __cinit__(self, RecordSimulator simulator not None, NetworkActor actor, uint64_t key):
         self.streams = StreamBlock(simulator, actor, TILE)
@@ -128,20 +136,24 @@ cdef class BranchSampler(TaskOwner):
     def pop_statistics(self):
         """Return and clear the evidence for a change of `horizon`.
 
-        It is the share of the groups' steps in groups that reached the horizon, and three sums: of
-        the tails' gradients, of their squares, and of the magnitudes of the whole gradients.
-        The gradient is for each action's logit, and then for the scale of the logits.
+        First is the share of the groups' steps in groups that reached the horizon. Second is how
+        consistently their late rewards are on one side of the long-run rate, from 0 to 1. Third are
+        the sums of the tails' gradients, of their squares, and of the whole gradients' magnitudes,
+        for each action's logit and then for the scale of the logits.
         """
         cdef BranchBlock block
-        cdef double cut_steps = 0, group_steps = 0
+        cdef double cut_steps = 0, group_steps = 0, level_sum = 0, level_magnitude = 0
         moments = np.zeros((3, self.simulator.action_count + 1))
         for block in self.blocks:
             cut_steps += block.cut_steps
             group_steps += block.group_steps
             moments += block.tail_moments.base
+            level_sum += block.level_sum
+            level_magnitude += block.level_magnitude
             block.cut_steps = block.group_steps = 0
+            block.level_sum = block.level_magnitude = 0
             block.tail_moments[:] = 0
-        return cut_steps / max(group_steps, 1.0), moments
+        return cut_steps / max(group_steps, 1.0), fabs(level_sum) / (level_magnitude or 1), moments
 
     def sample(self, Py_ssize_t tick_count, side_task):
         """Step each stream and branch `tick_count` times. Return the samples of finished groups.
@@ -204,9 +216,9 @@ cdef class BranchSampler(TaskOwner):
         for lane in range(TILE):
             stream = &streams.streams[lane]
             action = streams.tile.actions[lane]
-            if read_uniform(&block.cursor) < EXPLORATION_PROBABILITY:
+            if read_uniform(&block.cursor) < get_exploration(lane):
                 self.simulator.read_mask(stream.record, block.tile.mask)
-                self.draw_actions(block, lane, -1, &choice)
+                self.draw_actions(block, lane, self.draw_challenger(block, action), &choice)
                 action = choice.first_actions[0]
             self.simulator.step(stream.record, action, read_word(&block.cursor), &outcome)
             self.count_step(block, lane, &outcome)
@@ -221,8 +233,9 @@ cdef class BranchSampler(TaskOwner):
         stream.age += 1
         block.totals.steps += 1
         block.episode_returns[lane] += outcome.reward
-        block.recent_reward += outcome.reward
-        block.recent_duration += outcome.duration
+        if not get_exploration(lane):
+            block.recent_reward += outcome.reward
+            block.recent_duration += outcome.duration
         cdef bint has_ended = outcome.terminated or stream.age == self.max_steps
         if has_ended or (self.is_average and stream.age % SEGMENT_STEPS == 0):
             block.totals.episodes += 1
@@ -297,6 +310,7 @@ cdef class BranchSampler(TaskOwner):
         group.horizon = <Py_ssize_t>(self.horizon * (1 + read_uniform(&block.cursor) / 2))
         group.weight = 1 / acceptance
         group.discount = 1
+        group.level = group.level_magnitude = 0
         memcpy(group.records + BRANCHES * size, stream.record, size * sizeof(double))
         for k in range(group.branch_count):
             memcpy(group.records + k * size, stream.record, size * sizeof(double))
@@ -310,9 +324,10 @@ cdef class BranchSampler(TaskOwner):
 
     cdef int step_groups(self, BranchBlock block) except -1 nogil:
         cdef Group* group
+        cdef Group* last
         cdef Py_ssize_t index
         cdef double reward_rate = 0
-        if self.is_average and block.recent_duration > 0:
+        if block.recent_duration > 0:
             reward_rate = block.recent_reward / block.recent_duration
         block.totals.steps += block.live_count
         for index in reversed(range(block.group_count)):
@@ -321,7 +336,8 @@ cdef class BranchSampler(TaskOwner):
             if self.merge_branches(group) or group.step_count >= group.horizon:
                 self.write_sample(block, group)
                 block.group_count -= 1
-                group[0], block.groups[block.group_count] = block.groups[block.group_count], group[0]
+                last = &block.groups[block.group_count]
+                group[0], last[0] = last[0], group[0]  # each keeps its own records
         return 0
 
     cdef inline int step_branches(self, Group* group, double reward_rate) except -1 nogil:
@@ -329,6 +345,7 @@ cdef class BranchSampler(TaskOwner):
         cdef double fade = 2 - 2 * <double>group.step_count / group.horizon
         cdef double weight = group.discount * min(max(fade, 0.0), 1.0)
         cdef double[BRANCHES] rewards
+        cdef double excess
         cdef double* record
         cdef Outcome outcome
         cdef bint[BRANCHES + 1] has_ended
@@ -340,7 +357,11 @@ cdef class BranchSampler(TaskOwner):
             if owner == k:
                 record = group.records + k * self.simulator.record_size
                 self.simulator.step(record, group.next_actions[k], seed, &outcome)
-                rewards[k] = weight * (outcome.reward - reward_rate * outcome.duration)
+                excess = outcome.reward - reward_rate * outcome.duration
+                rewards[k] = weight * (excess if self.is_average else outcome.reward)
+                if k == 0 and fade <= 1:
+                    group.level += excess
+                    group.level_magnitude += fabs(excess)
                 group.ages[k] += self.has_time_limit
                 has_ended[k] = outcome.terminated or (
                     self.has_time_limit and group.ages[k] == self.max_steps
@@ -395,7 +416,10 @@ cdef class BranchSampler(TaskOwner):
             sample + SAMPLE_STATE, group.records + BRANCHES * self.simulator.record_size
         )
         block.group_steps += group.step_count
-        block.cut_steps += group.step_count * (group.step_count >= group.horizon)
+        if group.step_count >= group.horizon:
+            block.cut_steps += group.step_count
+            block.level_sum += group.level
+            block.level_magnitude += group.level_magnitude
         if 2 * group.step_count > group.horizon:
             add_tail_moments(block, group)
         return 0

@@ -12,7 +12,6 @@ cdef enum:
     MAX_INPUT = 1_000_000  # in magnitude, after standardisation
 
 MAX_LAYER_COUNT = MAX_LAYERS
-MAX_PARAMETER_COUNT = MAX_PARAMETERS
 
 cdef extern from *:
     """
@@ -122,7 +121,8 @@ cdef class Network:
     def __cinit__(self, sizes):
         self.sizes = tuple(map(operator.index, sizes))
         counts = [(input_count + 1) * size for input_count, size in pairwise(self.sizes)]
-        if not 1 <= len(counts) <= MAX_LAYERS or min(self.sizes) < 1 or sum(counts) > MAX_PARAMETERS:
+        is_valid = 1 <= len(counts) <= MAX_LAYERS and min(self.sizes) >= 1
+        if not (is_valid and sum(counts) <= MAX_PARAMETERS):
             raise ValueError(
                 f"a network has 1 to {MAX_LAYERS} layers of positive size and at most "
                 f"{MAX_PARAMETERS:,} parameters, got the sizes {self.sizes!r:.200}"
@@ -156,7 +156,7 @@ cdef class Network:
         ]
 
     def find_best_actions(self, const double[:, ::1] states not None, const uint8_t[:, ::1] masks):
-        """Return the index of each state's best action, among those of `masks` unless it is None."""
+        """Return the index of each state's best action, within `masks` unless that is None."""
         cdef Py_ssize_t tile_index, first, lane, count = states.shape[0]
         if states.shape[1] != self.field_count or not (
             masks is None or (masks.shape[0] == count and masks.shape[1] == self.action_count)

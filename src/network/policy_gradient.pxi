@@ -144,7 +144,7 @@ cdef void add_weight_gradient(
     Py_ssize_t output_count,
     float* scratch,
 ) noexcept nogil:
-    """Add the product of `inputs` and the transposed `errors`. `scratch` is as large as `inputs`."""
+    """Add `inputs` times the transposed `errors`. `scratch` is as large as `inputs`."""
     cdef float[TILE * TILE] transposed
     cdef Py_ssize_t tile_index, first, count, row, column, lane
     memset(transposed, 0, sizeof(transposed))

@@ -37,7 +37,7 @@ cdef class StreamBlock:
     cdef EpisodeTotals totals
 
     def __cinit__(self, RecordSimulator simulator not None, Actor actor, Py_ssize_t count):
-        cdef Py_ssize_t lane, mask_size = simulator.action_count * (simulator.is_legal_function != NULL)
+        cdef Py_ssize_t mask_size = simulator.action_count if simulator.is_legal_function else 0
         self.tile = Tile(simulator, actor)
         self.trace = RowBuffer(TRACE_STATE + simulator.field_count + mask_size)
         self.records = simulator.create_records(min(count, <Py_ssize_t>TILE))
@@ -67,8 +67,8 @@ cdef class StreamSampler(TaskOwner):
     cdef Actor actor
     cdef list blocks
     cdef void* block_pointers[MAX_STREAM_BLOCKS]
-    cdef Py_ssize_t stream_count, max_steps, first_unit
-    cdef readonly Py_ssize_t unit_count
+    cdef Py_ssize_t max_steps, first_unit
+    cdef readonly Py_ssize_t stream_count, unit_count
     cdef uint64_t key
     cdef double gamma
     cdef bint counts_steps, records_trace

@@ -65,7 +65,8 @@ def test_blackjack_thresholds_are_the_best_of_the_grid():
     assert result.parameters == max(values, key=values.get)
     assert mcx.exact_value("Blackjack-v1", result.strategy) == values[result.parameters]
     assert result.evaluation.low < values[result.parameters] < result.evaluation.high
-    assert repr(result).startswith(f"Parameters {result.parameters}, after 10,000,0")
+    assert repr(result).startswith(f"Parameters {result.parameters}, after {result.steps:,} steps")
+    assert result.steps == pytest.approx(10**7, abs=50)
     assert pickle.loads(pickle.dumps(result)).strategy.action((20, 5, 0)) == 0
 
 

@@ -81,7 +81,7 @@ def open_evaluator(
                     config, objective, paths, [], report_progress, step_budget
                 )
             else:
-                episodes = StreamScheduler(streams, batch_size)
+                episodes = StreamScheduler(streams, 0 if adapter.is_markov else batch_size)
                 yield Evaluator(config, gamma, len(strategies), episodes, (), report_progress)
         return
     samplers = []

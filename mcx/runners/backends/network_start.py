@@ -35,8 +35,8 @@ MAX_PROBE_STEPS = 2**17
 
 SEARCH_DIVISOR = 25
 FLAT_SEARCH_DIVISOR = 4  # while most networks tie for the lowest score, as with a sparse reward
-MIN_CANDIDATES = 48
-MAX_CANDIDATES = 500
+CANDIDATE_COUNT = 48
+MAX_FLAT_CANDIDATES = 500
 MAX_SEARCH_EPISODE_STEPS = 1000
 SEARCH_STREAM_STEPS = 200  # for the average reward
 
@@ -65,7 +65,7 @@ class NetworkStart:
         self.objective = objective
         self.step_budget = budget.estimate_steps()
         self.rng = rng
-        self.progress = self._imitate_baseline(baseline) if baseline else self._search_networks()
+        self.work = self._imitate_baseline(baseline) if baseline else self._search_networks()
         self.steps = 0
         self.has_stopped = False
 
@@ -73,10 +73,11 @@ class NetworkStart:
         return Totals(steps=self.steps)
 
     def advance(self, checkpoints: Checkpoints) -> None:
-        self.has_stopped = not next(self.progress, False)
+        self.has_stopped = not next(self.work, False)
 
     def _imitate_baseline(self, baseline: Strategy) -> Iterator[bool]:
         """Fit the network to the actions that `baseline` takes."""
+        self._probe(Actor())  # for the scale of any field that the baseline keeps constant
         states, actions, masks = self._probe(create_actor(baseline, self.config.adapter, {}))
         randomise_parameters(self.network, self.rng)
         optimizer = NetworkOptimizer(self.network)
@@ -86,8 +87,9 @@ class NetworkStart:
         samples[:, ACTIONS_COLUMN:ADVANTAGES_COLUMN] = -1
         action_count = self.network.sizes[-1]
         other_count = min(action_count, BRANCH_COUNT) - 1
-        for batch in range(batch_count):
-            rows = self.rng.integers(len(states), size=IMITATION_BATCH_SIZE)
+        weights = 1 / np.sqrt(np.bincount(actions)[actions])  # a rare action is often decisive
+        size = batch_count, IMITATION_BATCH_SIZE
+        for batch, rows in enumerate(self.rng.choice(len(states), size, p=weights / weights.sum())):
             shifts = 1 + self.rng.choice(action_count - 1, other_count, replace=False)
             others = (actions[rows, None] + shifts) % action_count
             if masks is not None:
@@ -107,13 +109,12 @@ class NetworkStart:
         randomise_parameters(self.network, self.rng)
         candidate, key = copy.copy(self.network), self._draw_key()
         scores: list[float] = []
-        while len(scores) < MAX_CANDIDATES:
+        while len(scores) < MAX_FLAT_CANDIDATES:
             is_flat = len(scores) > 1 and 2 * scores.count(min(scores)) > len(scores)
-            if self.steps >= self.step_budget // (
-                FLAT_SEARCH_DIVISOR if is_flat else SEARCH_DIVISOR
-            ):
+            divisor = FLAT_SEARCH_DIVISOR if is_flat else SEARCH_DIVISOR
+            if self.steps >= self.step_budget // divisor:
                 return
-            if len(scores) >= MIN_CANDIDATES and not is_flat:
+            if len(scores) >= CANDIDATE_COUNT and not is_flat:
                 return
             scores.append(self._score_network(candidate, key))
             if scores[-1] == max(scores):
@@ -140,9 +141,8 @@ class NetworkStart:
         share = self.step_budget // (SEARCH_DIVISOR * TILE_SIZE) + 1
         if isinstance(self.objective, AverageReward):
             sampler = self._create_sampler(actor, max_steps, None, key)
-            reward, duration = sampler.sample(TILE_SIZE * min(SEARCH_STREAM_STEPS, share)).sum(
-                axis=1
-            )
+            step_count = TILE_SIZE * min(SEARCH_STREAM_STEPS, share)
+            reward, duration = sampler.sample(step_count).sum(axis=1)
             score = reward / duration if duration else -inf
         else:
             max_steps = min(max_steps, MAX_SEARCH_EPISODE_STEPS, share)

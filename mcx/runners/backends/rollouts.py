@@ -44,6 +44,7 @@ class RolloutBackend:
         policy: NetworkPolicy,
         config: SamplingConfig,
         objective: Objective,
+        horizon: HorizonController,
         budget: Budget,
         key: int,
         thread_pool: ThreadPool | None,
@@ -59,7 +60,7 @@ class RolloutBackend:
         self.policy = policy
         self.budget = budget
         self.learner = NetworkLearner(policy._network)
-        self.horizon = HorizonController(objective)
+        self.horizon = horizon
         self.sampled_network = copy.copy(policy._network)
         self.sampler = BranchSampler(
             RecordSimulator(simulator),

@@ -37,12 +37,13 @@ lazy from mcx.envs.simulator.numba_rule import compile_rule
 # More streams are faster, but each must be long enough to forget its start.
 MIN_STREAM_STEPS = 2**15  # for the average reward
 MIN_STREAM_EPISODES = 2**10  # of a simulator with memory
+MAX_DEPENDENT_STREAMS = 64  # each has its own accumulator
 MAX_STREAM_BYTES = 2**28  # of all records
 
 BATCH_STEPS = 2**21
 STORED_BATCH_STEPS = 2**17  # if each step has a result
 BATCH_GROWTH = 16
-NEGLIGIBLE_DISCOUNT = 1e-12
+NEGLIGIBLE_DISCOUNT = 1e-8
 
 
 def has_records(adapter: EnvAdapter) -> bool:
@@ -116,6 +117,8 @@ def create_samplers(
     if is_average := isinstance(objective, AverageReward):
         max_steps, min_length = min(objective.max_steps or UNLIMITED, UNLIMITED), MIN_STREAM_STEPS
     max_count = MAX_STREAM_BYTES // (simulator.record_bytes * len(strategies))
+    if min_length == MIN_STREAM_EPISODES:
+        max_count = min(max_count, MAX_DEPENDENT_STREAMS)
     stream_count = max(min(unit_count // min_length, max_count, MAX_STREAM_COUNT), 1)
     if stream_count > TILE_SIZE:
         stream_count -= stream_count % TILE_SIZE
@@ -144,11 +147,12 @@ def size_batch(sampler: StreamSampler, episode_count: int, batch_steps: int) -> 
 
 
 class StreamScheduler:
-    """The counterpart of `ReturnEvaluator`. `batch_size` is that of `ReturnAccumulator`."""
+    """The counterpart of `ReturnEvaluator`. `batch_size` is 0 if episodes are independent."""
 
     def __init__(self, samplers: list[StreamSampler], batch_size: int) -> None:
         self.samplers = samplers
-        self.accumulator = ReturnAccumulator(len(samplers), batch_size)
+        count = samplers[0].stream_count if batch_size else 1
+        self.accumulators = [ReturnAccumulator(len(samplers), batch_size) for _ in range(count)]
         self.totals: dict[str, Any] = {"episodes": 0, "steps": 0, "truncated": 0, "reward": 0.0}
 
     def advance(self, episode_count: int) -> None:
@@ -156,17 +160,19 @@ class StreamScheduler:
         size = min(size_batch(each, episode_count, BATCH_STEPS) for each in self.samplers)
         if size <= 0:
             return
+        first, count = self.totals["episodes"], len(self.accumulators)
         earlier = [each.totals["truncated"] for each in self.samplers]
         returns = np.vstack([each.sample(size) for each in self.samplers])
         totals = [each.totals for each in self.samplers]
-        self.accumulator.add_returns(
-            returns, np.subtract([each["truncated"] for each in totals], earlier)
-        )
+        truncated_counts = np.subtract([each["truncated"] for each in totals], earlier)
+        for offset in range(min(count, size)):
+            accumulator = self.accumulators[(first + offset) % count]
+            accumulator.add_returns(returns[:, offset::count], 0 if offset else truncated_counts)
         self.totals = {key: sum(each[key] for each in totals) for key in self.totals}
-        self.totals["episodes"] = self.accumulator.episode_count
+        self.totals["episodes"] = first + size
 
     def get_accumulators(self) -> list[ReturnAccumulator]:
-        return [self.accumulator]
+        return self.accumulators
 
 
 class StreamTrajectory:
@@ -175,6 +181,7 @@ class StreamTrajectory:
     def __init__(self, sampler: StreamSampler) -> None:
         self.sampler = sampler
         self.accumulator = ReturnAccumulator(2, 1)
+        self.stream_sums = np.zeros((2, sampler.stream_count))  # of rewards and of durations
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -182,8 +189,11 @@ class StreamTrajectory:
 
     def advance(self, step_count: int) -> None:
         """Sample one batch, toward a total of `step_count` steps."""
-        size = min(step_count - self.sampler.unit_count, STORED_BATCH_STEPS)
-        self.accumulator.add_returns(self.sampler.sample(size), 0)
+        first, count = self.sampler.unit_count, self.sampler.stream_count
+        results = self.sampler.sample(min(step_count - first, STORED_BATCH_STEPS))
+        self.accumulator.add_returns(results, 0)
+        padding = first % count, -self.sampler.unit_count % count
+        self.stream_sums += np.pad(results, [(0, 0), padding]).reshape(2, -1, count).sum(axis=1)
 
 
 def play_streams(config: SamplingConfig, strategy: Strategy, count: int) -> Iterator[Episodes]:

@@ -142,6 +142,7 @@ class TrajectoryEvaluator:
                 ReturnSummary.from_accumulators([trajectory.accumulator]),
                 Totals(**trajectory.totals),
                 self._is_representative(index),
+                trajectory.stream_sums.copy() if isinstance(trajectory, StreamTrajectory) else None,
             )
             for index, trajectory in enumerate(self.trajectories)
         ]
