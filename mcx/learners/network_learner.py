@@ -85,10 +85,11 @@ class NetworkLearner:
         A policy that loses a sparse reward never finds it again, since all its rollouts tie. The
         run then goes back to its best epoch, at a lower learning rate.
         """
+        has_lost_signal = self.optimizer.step_count and set(self.epoch_magnitudes) == {0}
         if mean_return >= self.best_return:
             self.best_return = mean_return
             self.best_start = self.epoch_starts[-1]
-        elif mean_return < self.best_return and set(self.epoch_magnitudes) == {0}:
+        elif mean_return < self.best_return and has_lost_signal:
             self.network.assign(self.best_start)
             self.optimizer = NetworkOptimizer(self.network)
             self.learning_rate *= COLLAPSE_RATE_FACTOR

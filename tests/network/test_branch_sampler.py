@@ -18,9 +18,10 @@ from mcx._core.network import SAMPLE_COLUMNS, BranchSampler, Network, RecordSimu
 ACTIONS_COLUMN, ADVANTAGES_COLUMN, STATE_COLUMN = SAMPLE_COLUMNS
 
 
-def sample_branches(env, gamma=1.0, time_limit=None, horizon=1000, tick_count=300):
-    """Return the samples of a network of zeros, which takes the first legal action."""
+def sample_branches(env, gamma=1.0, time_limit=None, horizon=1000, tick_count=300, last_bias=0):
+    """Return the samples of a constant network, which by default takes the first legal action."""
     network = Network([len(env.simulator.layout.field_types), len(env.simulator.actions)])
+    network.parameters[-1] = last_bias
     simulator = RecordSimulator(env.simulator)
     sampler = BranchSampler(simulator, network, 2, time_limit, time_limit or 10**5, gamma, 0, None)
     sampler.horizon = horizon
@@ -58,9 +59,11 @@ def test_branches_share_their_random_numbers():
 
 
 def test_the_average_reward_charges_the_reward_rate_for_the_duration():
-    (payments,), differences = sample_differences(make_jobs(), gamma=None, tick_count=2000)
+    (payments,), differences = sample_differences(
+        make_jobs(), gamma=None, tick_count=2000, last_bias=1
+    )
     rates = (payments - differences)[-1000:] / (JOB_DURATION - 1)
-    assert rates.min() > 0 and rates.max() < 0.05  # only exploration accepts a job
+    assert rates == pytest.approx(0.5 / JOB_DURATION, abs=0.01)  # every job is accepted
 
 
 def test_branches_that_differ_only_in_memory_are_not_merged():

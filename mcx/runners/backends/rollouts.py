@@ -28,7 +28,7 @@ from mcx.runners.sampling_config import SamplingConfig
 
 EPOCH_COUNT = 50
 ITERATION_COUNT = 1500
-MIN_ITERATION_TICKS = 4
+MIN_ITERATION_TICKS = 1
 MAX_ITERATION_TICKS = 64
 MIN_RUN_TICKS = 8000  # more blocks mean fewer ticks, of which a long rollout needs many
 MAX_RECORD_BYTES = 2**30  # of all blocks
