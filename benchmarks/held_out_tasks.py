@@ -1,4 +1,7 @@
-"""Simulators that play no part in choosing the constants of `RolloutPolicyIteration`.
+"""More simulators for `RolloutPolicyIteration`.
+
+The fishery, advertising, savings goal and heat pump shaped its horizon rule and its temperature.
+The others played no part in choosing its constants.
 
 | Task | Exercises |
 |---|---|
@@ -11,6 +14,7 @@
 | advertising | an average reward whose payoffs take hundreds of steps |
 | savings goal | one binary reward, after 40 steps |
 | heat pump | an average cost, with two continuous fields and a switching cost, named actions |
+| newsvendor | 50 actions, one step |
 """
 
 import math
@@ -21,6 +25,7 @@ from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import register_jitable
 from scipy.optimize import brentq
 from scipy.special import expit, ndtr
+from scipy.stats import norm
 from simulator_task import SimulatorTask
 
 
@@ -501,6 +506,40 @@ def build_heat_pump() -> SimulatorTask:
     )
 
 
+def build_newsvendor() -> SimulatorTask:
+    """Order 0 to 49 units that sell at 1, against a normal demand. A state is (mean, cost)."""
+    mean_range = 15.0, 35.0
+    cost_range = 0.2, 0.8
+    relative_deviation = 0.2
+    orders = np.arange(50)
+
+    def step(state, order, rng):
+        mean, cost = state
+        return state, min(order, rng.normal(mean, relative_deviation * mean)) - cost * order, True
+
+    def list_outcomes(state, order):
+        mean, cost = state
+        deviation = relative_deviation * mean
+        score = (order - mean) / deviation
+        sales = order - deviation * (score * ndtr(score) + norm.pdf(score))
+        yield 1.0, state, sales - cost * order, True
+
+    quantiles = (np.arange(200) + 0.5) / 200
+    axes = tuple(low + (high - low) * quantiles for low, high in (mean_range, cost_range))
+    starts = tuple(field.ravel() for field in np.meshgrid(*axes))
+    ((_, _, profits, _),) = list_outcomes([field[:, None] for field in starts], orders)
+    return SimulatorTask(
+        reset=lambda rng: (rng.uniform(*mean_range), rng.uniform(*cost_range)),
+        step=step,
+        actions=len(orders),
+        optimum=profits.max(axis=1).mean(),
+        source="the normal loss function",
+        heuristic_name="order the mean demand",
+        heuristic=lambda state: round(state[0]),
+        model=GridModel(axes, (np.full(len(profits), 1 / len(profits)), starts), list_outcomes),
+    )
+
+
 TASKS = {
     "fishery": build_fishery(),
     "trade execution": build_trade_execution(),
@@ -511,4 +550,5 @@ TASKS = {
     "advertising": build_advertising(),
     "savings goal": build_savings_goal(),
     "heat pump": build_heat_pump(),
+    "newsvendor": build_newsvendor(),
 }

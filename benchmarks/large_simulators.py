@@ -107,7 +107,7 @@ def measure_gaps(options: Options) -> Rows:
 
 
 def measure_held_out(options: Options) -> Rows:
-    """The gap to the optimum, on tasks that played no part in tuning."""
+    """The gap to the optimum, on the tasks of held_out_tasks.py."""
     return tabulate_gaps(held_out_tasks.TASKS, options)
 
 

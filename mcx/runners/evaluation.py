@@ -125,7 +125,7 @@ def evaluate(
     env, strategy, episodes, seed, max_steps, threads, n_jobs, independent_episodes, progress
         As in `play`.
     total_steps : int
-        Replaces `episodes` if `objective` is "average": the length of the one trajectory.
+        Replaces `episodes` if `objective` is "average": the number of steps.
     objective : {"total", "average"}
         The mean return of an episode, or the long-run reward per unit of duration. For the latter,
         the end of an episode restarts the chain, and the start-up transient is discarded.
