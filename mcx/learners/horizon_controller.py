@@ -52,12 +52,14 @@ class HorizonController:
         self.horizon = max(min(self.target, affordable), required, MIN_HORIZON)
         return int(self.horizon)
 
-    def adapt(self, cut_share: float, imbalance: float, moments: FloatArray) -> None:
-        """Take the results of `BranchSampler.pop_statistics`."""
+    def adapt(
+        self, has_signal: bool, cut_share: float, imbalance: float, moments: FloatArray
+    ) -> None:
+        """`has_signal` is false while all rollouts have tied. The rest is `pop_statistics`."""
         sums, squares, magnitudes = moments
         excess, errors = np.abs(sums) - NEGLIGIBLE_TAIL_SHARE * magnitudes, np.sqrt(squares)
         is_cut = cut_share > MAX_CUT_SHARE
-        if is_cut and not magnitudes.any():
+        if is_cut and not has_signal:
             self.unrewarded_horizon = self.horizon
         elif (excess > LENGTHENING_SCORE * errors).any() or (is_cut and imbalance > MAX_IMBALANCE):
             self.target = max(self.target, 2 * self.horizon)

@@ -23,6 +23,8 @@ MIN_BATCH_SIZE = 16
 FULL_RATE_BATCH_SIZE = 200  # a smaller batch is noisier, and gets a lower learning rate
 RECENT_BATCH_COUNT = 64  # whose states standardise the inputs
 MAGNITUDE_DECAY = 0.98
+SHARE_WEIGHT = 0.25  # of a new batch
+COLLAPSE_SHARE = 0.001
 COLLAPSE_RATE_FACTOR = 0.5
 
 
@@ -37,9 +39,9 @@ class NetworkLearner:
         self.batches: deque[FloatArray] = deque(maxlen=RECENT_BATCH_COUNT)
         self.magnitude_sum = 0.0  # of the advantages; both sums decay
         self.branch_sum = 0.0
+        self.informative_share = 1.0  # of the recent samples, whose returns do not all tie
         self.parameter_sum = np.zeros(len(network.parameters))
         self.averaged_count = 0
-        self.epoch_magnitudes: list[float] = []  # by batch
         self.epoch_starts = [copy.copy(network)]
         self.best_start = self.epoch_starts[0]
         self.best_return = -inf  # of the epoch that began with `best_start`
@@ -58,8 +60,10 @@ class NetworkLearner:
         samples = np.concatenate(self.pending)
         self.pending.clear()
         self.batches.append(samples)
-        magnitude = float(np.abs(samples[:, ADVANTAGES_COLUMN:STATE_COLUMN]).sum())
-        self.epoch_magnitudes.append(magnitude)
+        magnitudes = np.abs(samples[:, ADVANTAGES_COLUMN:STATE_COLUMN]).sum(axis=1)
+        magnitude = float(magnitudes.sum())
+        share = np.count_nonzero(magnitudes) / len(samples)
+        self.informative_share += SHARE_WEIGHT * (share - self.informative_share)
         if not magnitude:  # the entropy alone would erase the policy
             return
         branch_count = int(np.count_nonzero(samples[:, ACTIONS_COLUMN:ADVANTAGES_COLUMN] >= 0))
@@ -85,7 +89,7 @@ class NetworkLearner:
         A policy that loses a sparse reward never finds it again, since all its rollouts tie. The
         run then goes back to its best epoch, at a lower learning rate.
         """
-        has_lost_signal = self.optimizer.step_count and set(self.epoch_magnitudes) == {0}
+        has_lost_signal = self.optimizer.step_count and self.informative_share < COLLAPSE_SHARE
         if mean_return >= self.best_return:
             self.best_return = mean_return
             self.best_start = self.epoch_starts[-1]
@@ -97,5 +101,4 @@ class NetworkLearner:
             self.averaged_count = 0
         if self.batches and not self.averaged_count:
             standardise_inputs(self.network, np.concatenate(self.batches)[:, STATE_COLUMN:])
-        self.epoch_magnitudes.clear()
         self.epoch_starts.append(copy.copy(self.network))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 lazy from scipy.special import stdtrit
@@ -18,7 +19,7 @@ from mcx.policies.network_policy import NetworkPolicy
 from mcx.runners.backends.native import create_thread_pool
 from mcx.runners.backends.network_start import NetworkStart
 from mcx.runners.backends.rollouts import RolloutBackend
-from mcx.runners.backends.streams import has_records
+from mcx.runners.backends.streams import find_last_step, has_records
 from mcx.runners.budget import Budget
 from mcx.runners.measurement import Measurer
 from mcx.runners.stages import StageBudget
@@ -130,7 +131,16 @@ class RolloutTraining:
     ) -> Phases:
         """Go back to the best of the earlier `networks`, if it is clearly better than `policy`."""
         earlier = [NetworkPolicy(each, policy.actions, policy.needs_mask) for each in networks]
-        estimator = yield from self.measurer.measure(
+        # An early network may never end an episode, which must not use up the budget.
+        share = (end.steps - self.run.steps) // (len(earlier) + 1)
+        length = min(
+            self.run.steps / max(self.run.episodes, 1),
+            find_last_step(self.config, self.objective.gamma),
+        )
+        if share < (1 if isinstance(self.objective, AverageReward) else length):
+            return
+        config = replace(self.config, max_steps=min(self.config.max_steps, share))
+        estimator = yield from replace(self.measurer, config=config).measure(
             [policy, *earlier], self.objective, end, SCREENING_STREAM_RATIO
         )
         if estimator is None:

@@ -11,6 +11,7 @@ cdef enum:
     MAX_LIVE_BRANCHES = 3 * TILE  # of a block, which also bounds its groups
     TERMINATED_OWNER = BRANCHES
     QUANTILES = 1024
+    MIN_RANDOM_RESTART_PERIOD = 16
     SEGMENT_STEPS = 1000  # of a stream that count as an episode, for the average reward
 
 # By stream, for each step. Half never explore, since a long cycle ends at the first random action.
@@ -64,6 +65,7 @@ cdef class BranchBlock:
     cdef double[TILE] episode_returns  # of the streams, so far
     cdef double recent_reward, recent_duration  # decaying sums over the greedy streams
     cdef Py_ssize_t group_steps, cut_steps  # of all finished groups; of those cut by the horizon
+    cdef Py_ssize_t terminated_count, terminated_steps  # of the greedy streams
     cdef double level_sum, level_magnitude  # of the latter
 
     def __cinit__(self, RecordSimulator simulator not None, NetworkActor actor, uint64_t key):
@@ -96,7 +98,7 @@ cdef class BranchSampler(TaskOwner):
     cdef bint is_average, has_time_limit
     cdef double gamma
     cdef public Py_ssize_t horizon
-    cdef public double challenge_probability
+    cdef public double challenge_probability, randomness
 
     def __cinit__(
         self,
@@ -132,6 +134,16 @@ cdef class BranchSampler(TaskOwner):
         for block in self.blocks:
             add_totals(&totals, block.totals)
         return totals
+
+    @property
+    def mean_length(self):
+        """The mean length of the greedy episodes that have terminated, or 0 if there are none."""
+        cdef BranchBlock block
+        cdef double count = 0, steps = 0
+        for block in self.blocks:
+            count += block.terminated_count
+            steps += block.terminated_steps
+        return steps / (count or 1)
 
     def pop_statistics(self):
         """Return and clear the evidence for a change of `horizon`.
@@ -189,19 +201,24 @@ cdef class BranchSampler(TaskOwner):
         """Start groups from the streams' states, and step the streams.
 
         Random restarts spread the streams over the steps of an episode, and recall them from where
-        an earlier policy led. With a discount, half of them also restart at its rate.
+        an earlier policy led. With a discount, half of them also restart at its rate. With
+        `randomness`, those that explore take more random actions, and a quarter restart often.
         """
         cdef Stream* stream
         cdef Outcome outcome
         cdef Group choice
         cdef Py_ssize_t lane
         cdef int32_t action
+        cdef double probability, draw
+        cdef Py_ssize_t challenger
         block.tick += 1
         cdef double[2] restart_probabilities = [RESTART_RATE / block.tick, 1 - self.gamma]
         restart_probabilities[1] += restart_probabilities[0]
         for lane in range(TILE):
             stream = &streams.streams[lane]
-            if stream.age < 0 or read_uniform(&block.cursor) < restart_probabilities[lane % 2]:
+            probability = restart_probabilities[lane % 2]
+            probability += (lane < TILE // 4) * self.randomness / MIN_RANDOM_RESTART_PERIOD
+            if stream.age < 0 or read_uniform(&block.cursor) < probability:
                 self.simulator.reset(stream.record, read_word(&block.cursor))
                 stream.age = 0
                 block.episode_returns[lane] = 0
@@ -216,9 +233,13 @@ cdef class BranchSampler(TaskOwner):
         for lane in range(TILE):
             stream = &streams.streams[lane]
             action = streams.tile.actions[lane]
-            if read_uniform(&block.cursor) < get_exploration(lane):
+            draw = read_uniform(&block.cursor)
+            if get_exploration(lane) and draw < max(get_exploration(lane), self.randomness):
+                challenger = self.draw_challenger(block, action)
+                if draw < self.randomness:
+                    challenger = read_word(&block.cursor) % <uint64_t>self.simulator.action_count
                 self.simulator.read_mask(stream.record, block.tile.mask)
-                self.draw_actions(block, lane, self.draw_challenger(block, action), &choice)
+                self.draw_actions(block, lane, challenger, &choice)
                 action = choice.first_actions[0]
             self.simulator.step(stream.record, action, read_word(&block.cursor), &outcome)
             self.count_step(block, lane, &outcome)
@@ -236,6 +257,9 @@ cdef class BranchSampler(TaskOwner):
         if not get_exploration(lane):
             block.recent_reward += outcome.reward
             block.recent_duration += outcome.duration
+            if outcome.terminated:
+                block.terminated_count += 1
+                block.terminated_steps += stream.age
         cdef bint has_ended = outcome.terminated or stream.age == self.max_steps
         if has_ended or (self.is_average and stream.age % SEGMENT_STEPS == 0):
             block.totals.episodes += 1

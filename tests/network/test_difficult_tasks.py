@@ -59,6 +59,20 @@ def test_a_reward_700_steps_after_its_cause_is_learnt():
     assert train(env, total_steps=10**7).evaluation.value > 0.95
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_goal_is_found_although_early_networks_never_end_an_episode(seed):
+    def step(position, action, rng):
+        x, y = position
+        x += (action == 0) - (action == 1)
+        y += (action == 2) - (action == 3)
+        return (min(max(x, -5), 5), min(max(y, -5), 5)), -1.0, x == y == 0
+
+    env = mcx.envs.Simulator(lambda rng: (rng.integers(-5, 6), rng.integers(1, 6)), step, actions=4)
+    run = train(env, total_steps=5 * 10**6, seed=seed)
+    assert run.steps == pytest.approx(5 * 10**6, rel=0.001)
+    assert run.evaluation.value == pytest.approx(-(30 / 11 + 3), abs=0.2)  # the mean distance
+
+
 def count_covering_seeds(env, value, **options):
     estimates = [mcx.evaluate(env, mcx.Uniform(), seed=seed, **options) for seed in range(20)]
     assert all(math.isfinite(estimate.low) for estimate in estimates)
@@ -103,7 +117,7 @@ def test_a_mean_return_covers_a_level_that_each_stream_remembers():
 def test_the_horizon_follows_the_tails(cut_share, imbalance, moments, expected):
     controller = HorizonController(AverageReward(), True)
     assert controller.choose(0, 10**6, 0) == 256
-    controller.adapt(cut_share, imbalance, np.array(moments, float)[:, None])
+    controller.adapt(any(moments), cut_share, imbalance, np.array(moments, float)[:, None])
     assert controller.choose(0, 10**6, 0) == expected
 
 

@@ -34,6 +34,7 @@ MIN_RUN_TICKS = 8000  # more blocks mean fewer ticks, of which a long rollout ne
 MAX_RECORD_BYTES = 2**30  # of all blocks
 BATCH_SECONDS = 0.03
 CHALLENGE_PROBABILITY = 0.5  # at the start; it falls to 0
+MIN_INFORMATIVE_SHARE = 0.1  # of the samples; below it the streams are stuck, and move at random
 
 
 class RolloutBackend:
@@ -105,11 +106,9 @@ class RolloutBackend:
             (budget.steps - totals.steps) // (self.block_count * TICK_STEPS) + 1,
             (budget.episodes - totals.episodes) // stream_count,
         )
-        mean_length = 0.0
-        if totals.episodes > totals.truncated:
-            mean_length = self.tick_count * stream_count / totals.episodes
-        sampler.horizon = self.horizon.choose(self.tick_count, run_ticks, mean_length)
+        sampler.horizon = self.horizon.choose(self.tick_count, run_ticks, sampler.mean_length)
         sampler.challenge_probability = CHALLENGE_PROBABILITY * (1 - self.progress)
+        sampler.randomness = max(1 - self.learner.informative_share / MIN_INFORMATIVE_SHARE, 0)
         self.sampled_network.assign(self.learner.network)
         samples = sampler.sample(tick_count, partial(self.learner.learn_pending, self.progress))
         self.learner.pending.append(samples)
@@ -121,4 +120,4 @@ class RolloutBackend:
         totals = self.totals.subtract(self.epoch_totals)
         self.epoch_totals = self.totals
         self.learner.finish_epoch(totals.reward / (totals.episodes or math.nan))
-        self.horizon.adapt(*self.sampler.pop_statistics())
+        self.horizon.adapt(self.learner.magnitude_sum > 0, *self.sampler.pop_statistics())
