@@ -39,17 +39,20 @@ class HorizonController:
         self.horizon: float = MIN_HORIZON
         self.unrewarded_horizon = 0.0  # the longest within which all rollouts tied
 
-    def choose(self, tick_count: int, run_ticks: float, mean_length: float) -> int:
+    def choose(
+        self, tick_count: int, run_ticks: float, mean_length: float, randomness: float = 0
+    ) -> int:
         """Return the horizon after `tick_count` ticks. `mean_length` is 0 if no episode terminates.
 
         Unless the network `is_trained` it starts short, because the first policies change quickly
         and may be unstable. An episode that terminates is played out, as it may pay at its end.
+        `randomness` shortens it, since rollouts that tie cost the whole horizon.
         """
         affordable = (run_ticks if self.is_trained else tick_count) / AFFORDABLE_HORIZONS
         episode_horizon = 0 if self.is_average else EPISODE_RATIO * mean_length
         required = max(min(episode_horizon, self.discount_horizon), 2 * self.unrewarded_horizon)
         required = min(required, run_ticks / MIN_RUN_HORIZONS)
-        self.horizon = max(min(self.target, affordable), required, MIN_HORIZON)
+        self.horizon = max((1 - randomness) * min(self.target, affordable), required, MIN_HORIZON)
         return int(self.horizon)
 
     def adapt(

@@ -106,9 +106,11 @@ class RolloutBackend:
             (budget.steps - totals.steps) // (self.block_count * TICK_STEPS) + 1,
             (budget.episodes - totals.episodes) // stream_count,
         )
-        sampler.horizon = self.horizon.choose(self.tick_count, run_ticks, sampler.mean_length)
-        sampler.challenge_probability = CHALLENGE_PROBABILITY * (1 - self.progress)
         sampler.randomness = max(1 - self.learner.informative_share / MIN_INFORMATIVE_SHARE, 0)
+        sampler.horizon = self.horizon.choose(
+            self.tick_count, run_ticks, sampler.mean_length, sampler.randomness
+        )
+        sampler.challenge_probability = CHALLENGE_PROBABILITY * (1 - self.progress)
         self.sampled_network.assign(self.learner.network)
         samples = sampler.sample(tick_count, partial(self.learner.learn_pending, self.progress))
         self.learner.pending.append(samples)
