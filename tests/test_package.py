@@ -118,6 +118,7 @@ def test_cython_packages_import_only_from_lower_layers():
         "blackjack",
         "evaluation",
         "training",
+        "network",
     ]
     sources = sorted(Path(__file__).parents[1].glob("src/*/*"))
     assert {source.parent.name for source in sources} == set(layers)
