@@ -15,8 +15,8 @@ MIN_HORIZON = 32
 DISCOUNT_RATIO = 6  # of the horizon to 1 / (1 - gamma)
 EPISODE_RATIO = 3  # of the horizon to the mean length of episodes that terminate
 
-# How many horizons must fit in the ticks so far; and in the run, if rewards come late.
-AFFORDABLE_HORIZONS = 32
+# How many horizons must fit in the run; and if rewards come late.
+AFFORDABLE_HORIZONS = 64
 MIN_RUN_HORIZONS = 8
 
 MAX_CUT_SHARE = 0.5
@@ -48,7 +48,8 @@ class HorizonController:
         and may be unstable. An episode that terminates is played out, as it may pay at its end.
         `randomness` shortens it, since rollouts that tie cost the whole horizon.
         """
-        affordable = (run_ticks if self.is_trained else tick_count) / AFFORDABLE_HORIZONS
+        ramp = 1 if self.is_trained else (tick_count / run_ticks) ** 2
+        affordable = ramp * run_ticks / AFFORDABLE_HORIZONS
         episode_horizon = 0 if self.is_average else EPISODE_RATIO * mean_length
         required = max(min(episode_horizon, self.discount_horizon), 2 * self.unrewarded_horizon)
         required = min(required, run_ticks / MIN_RUN_HORIZONS)

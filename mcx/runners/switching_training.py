@@ -24,7 +24,7 @@ MIN_STEPS = 10**6  # of a run in which a trial can show anything
 
 # The steps of the whole budget for each pair, from which a table is enough, or may yet catch up.
 SUFFICIENT_VISITS = 1000
-COMPETITIVE_VISITS = 200
+COMPETITIVE_VISITS = 400
 
 
 def may_switch(adapter: EnvAdapter, budget: Budget) -> bool:
