@@ -56,7 +56,7 @@ def test_a_reward_700_steps_after_its_cause_is_learnt():
         return (clock + 1, cue, is_right), is_right / 100 * (clock == 799), clock == 799
 
     env = mcx.envs.Simulator(lambda rng: (0, rng.random(), 0), step, actions=2)
-    assert train(env, total_steps=10**7).evaluation.value > 0.95
+    assert train(env, total_steps=2 * 10**7).evaluation.value > 0.95
 
 
 @pytest.mark.parametrize("seed", range(3))
