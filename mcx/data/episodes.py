@@ -67,6 +67,8 @@ class Episodes:
         A code for each step, which identifies the behaviour policy that chose its action.
     target_probabilities : mapping of str to ndarray
         For each named target policy, its probability of each step's action.
+    state_names : tuple of str or None
+        The name of each field of a state.
 
     Raises
     ------
@@ -80,6 +82,7 @@ class Episodes:
     clusters: NDArray[np.int32] | None
     loggers: NDArray[np.int32] | None
     target_probabilities: Mapping[str, FloatArray]
+    state_names: tuple[str, ...] | None
     _store: EpisodeStore
     _has_final_state: BoolArray
 
@@ -128,6 +131,7 @@ class Episodes:
         clusters: Any = None,
         loggers: Any = None,
         target_probabilities: Mapping[str, ArrayLike] | None = None,
+        state_names: Iterable[str] | None = None,
     ) -> Self:
         """Build a batch from flat columns, in which the episodes follow one another.
 
@@ -156,6 +160,8 @@ class Episodes:
             A label for each step, which identifies the behaviour policy that chose its action.
         target_probabilities : mapping of str to array_like, optional
             For each named target policy, its probability of each step's action.
+        state_names : iterable of str, optional
+            The name of each field of a state, for the rules that `improve_policy` prints.
 
         Returns
         -------
@@ -194,6 +200,7 @@ class Episodes:
             clusters=encode_groups("clusters", clusters),
             loggers=encode_groups("loggers", loggers),
             target_probabilities=target_probabilities,
+            state_names=state_names,
         )
 
     @classmethod
@@ -214,6 +221,7 @@ class Episodes:
         clusters: ArrayLike | None = None,
         loggers: ArrayLike | None = None,
         target_probabilities: Mapping[str, ArrayLike] | None = None,
+        state_names: Iterable[str] | None = None,
     ) -> Self:
         """Build a batch like `from_arrays`, from columns that are already encoded.
 
@@ -248,6 +256,7 @@ class Episodes:
         self._has_final_state = np.zeros(len(lengths), bool) if finals is None else finals >= 0
         self._set_optional_columns(action_masks, clusters, loggers, target_probabilities or {})
         self.final_legal_actions = _parse_final_action_column(final_legal_actions, len(self))
+        self.state_names = _parse_state_names(state_names, store.vocabulary.states)
         return self
 
     def _set_optional_columns(
@@ -313,12 +322,14 @@ class Episodes:
             action_labels,
         )
         targets = _concatenate_columns([part.pop("target_probabilities") for part in parts])
+        names = {part.pop("state_names") for part in parts}
         return cls.from_codes(
             state_labels,
             action_labels,
             **_concatenate_columns(parts),
             action_masks=masks,
             target_probabilities=targets,
+            state_names=names.pop() if len(names) == 1 else None,
         )
 
     @cached_property
@@ -499,6 +510,7 @@ class Episodes:
             "clusters": None if self.clusters is None else self.clusters[selected],
             "loggers": None if self.loggers is None else self.loggers[rows],
             "target_probabilities": {name: column[rows] for name, column in targets.items()},
+            "state_names": self.state_names,
         }
 
 
@@ -514,6 +526,17 @@ def _parse_final_action_column(column: Any, episode_count: int) -> NDArray[np.ob
         raise annotate_error(error, f"episode {len(sets)}") from None
     check_column_sizes("episode", episode_count, final_legal_actions=sets)
     return _freeze(np.fromiter(sets, object, len(sets))) if any(sets) else None
+
+
+def _parse_state_names(names: Any, states: Labels) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"state_names must be a list of names, got {names!r}")
+    names = tuple(map(str, names))
+    if states and len(names) not in (1, len(states[0]) if isinstance(states[0], tuple) else 1):
+        raise ValueError(f"state_names={names!r:.200} does not match the state {states[0]!r:.200}")
+    return names
 
 
 def _resolve_index(index: Any, episode_count: int) -> IndexArray:

@@ -9,13 +9,12 @@ from scipy.sparse import csr_array
 
 from mcx._core.estimation import LoggedSteps
 from mcx.common.types import FloatArray, IndexArray
+from mcx.estimation.folds import FOLD_COUNT, LARGE_MODEL_FOLD_COUNT, assign_folds
 from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.model_values import LogStructure, ModelValues, StepSums
 
 # This many episodes of the maximum length indicate a time limit that the log does not flag.
 _MIN_EPISODES_AT_LIMIT = 10
-_FOLD_COUNT = 5
-_LARGE_MODEL_FOLD_COUNT = 2
 _MAX_SMALL_MODEL_SIZE = 500_000  # transitions, or an equally costly value table
 _VALUES_PER_TRANSITION = 4  # of equal cost
 # A time limit is modelled if its values and backups are within these limits.
@@ -23,15 +22,6 @@ _MAX_HORIZON_VALUES = 2e7
 _MAX_HORIZON_BACKUPS = 2e8
 _HORIZON_BACKUPS_PER_STEP = 32
 _TIME_STEP_OVERHEAD_BACKUPS = 20_000
-
-
-def assign_folds(
-    episode_count: int, clusters: IndexArray | None, fold_count: int, seed: np.random.SeedSequence
-) -> NDArray[np.int64]:
-    """Return a random fold index for each episode, equal within each cluster."""
-    unit_count = episode_count if clusters is None else int(clusters.max()) + 1
-    folds = np.random.default_rng(seed).permutation(unit_count) % fold_count
-    return folds if clusters is None else folds[clusters]
 
 
 class LoggedTransitions:
@@ -113,7 +103,7 @@ class CrossFitFolds:
         model_size = max(
             self.transitions.max_transition_count, table_size // _VALUES_PER_TRANSITION
         )
-        fold_count = _LARGE_MODEL_FOLD_COUNT if model_size > _MAX_SMALL_MODEL_SIZE else _FOLD_COUNT
+        fold_count = LARGE_MODEL_FOLD_COUNT if model_size > _MAX_SMALL_MODEL_SIZE else FOLD_COUNT
         self.episode_folds = assign_folds(len(dataset.episodes), dataset.clusters, fold_count, seed)
         self.folds = [np.flatnonzero(self.episode_folds == fold) for fold in range(fold_count)]
         self._counts = [self.transitions.count_transitions(fold) for fold in self.folds]

@@ -1,7 +1,6 @@
 """What a log shows about one target: the input of method selection, intervals and doubts."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,33 +9,54 @@ import numpy as np
 from mcx.common.importance_sampling import SAMPLINGS
 from mcx.common.intervals import Range
 from mcx.estimation.cross_fitting import CrossFitFolds
+from mcx.estimation.fitted_values import ValueFitter
 from mcx.estimation.importance_weights import WeightSummary, apply_exponent
 from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
 from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
 from mcx.estimation.model_values import ModelValues
 from mcx.estimation.point_estimators import PointEstimators
+from mcx.estimation.probability_checks import ProbabilityChecks
 from mcx.estimation.support import Cause, find_unsupported_steps
 
 _MAX_WEIGHT = 2.0**500  # so that sums of weights cannot overflow
+_ROUNDING_SHARE = 1e-9
+
+
+class LogAnalysis:
+    """What all targets on one log share."""
+
+    def __init__(self, dataset: LoggedDataset) -> None:
+        self.dataset = dataset
+        self.intervals = IntervalCalculator(dataset)
+        self.checks = ProbabilityChecks(dataset)
+
+    @cached_property
+    def folds(self) -> CrossFitFolds:
+        """The counts of the empirical MDP."""
+        return CrossFitFolds(self.dataset, self.dataset.options.seed_sequence)
+
+    @cached_property
+    def fitter(self) -> ValueFitter:
+        """The regression that replaces the counts."""
+        return ValueFitter(self.dataset)
 
 
 class LogDiagnostics:
-    """The statistics of one target on one log. Each is computed once, on first use."""
+    """The statistics of one target on one log. Each is computed once, on first use.
 
-    def __init__(
-        self,
-        dataset: LoggedDataset,
-        target: Any,
-        intervals: IntervalCalculator,
-        get_folds: Callable[[], CrossFitFolds],
-    ) -> None:
-        self.dataset = dataset
-        self.options = dataset.options
-        self.target = dataset.resolve_target(target)
-        self.intervals = intervals
-        self._estimators = PointEstimators(dataset, self.target)
-        self._get_folds = get_folds
-        self._calibrated_intervals: dict[str, Range] = {}
+    `may_bar_actions` is false if the caller knows that the logger did not.
+    """
+
+    def __init__(self, analysis: LogAnalysis, target: Any, may_bar_actions: bool = True) -> None:
+        self.dataset = analysis.dataset
+        self.options = self.dataset.options
+        self.target = self.dataset.resolve_target(target)
+        self.intervals = analysis.intervals
+        self.checks = analysis.checks
+        self._analysis = analysis
+        self._may_bar_actions = may_bar_actions
+        self._estimators = PointEstimators(self.dataset, self.target)
+        self._intervals: dict[str, Range] = {}
 
     @cached_property
     def weights(self) -> WeightSummary:
@@ -54,7 +74,7 @@ class LogDiagnostics:
     @cached_property
     def term(self) -> WeightedTerm:
         """The estimate by each candidate method, and what its interval must allow for."""
-        points = {each: self._estimate_point(each) for each in self.options.candidate_methods}
+        points = {each: self._estimate_point(each) for each in self.dataset.candidate_methods}
         weights = apply_exponent(*self._estimators.get_samples("weighted")[1]).clip(0, _MAX_WEIGHT)
         shares = self.weights.shares
         return WeightedTerm(points, shares, weights, self._bound_bias(), self._estimate_deficit())
@@ -66,63 +86,73 @@ class LogDiagnostics:
         return not (
             self.unsupported
             or (weights.mean_discrepancy > ROUNDING_TOLERANCE and not weights.is_degenerate)
-            or (self.target.is_tabular and self.dataset.has_unavailable_actions)
+            or (self.target.is_tabular and self.checks.has_unavailable_actions)
         )
 
     @property
     def model_value(self) -> float:
-        """The target's value in the empirical MDP, or NaN if the solver did not converge."""
+        """The target's value in the model, or NaN if the solver did not converge."""
+        if self.dataset.uses_regression:
+            return self._regression_points[0].value
         return self._model.start_value if self._model.has_converged else math.nan
 
     @cached_property
     def model_score(self) -> float:
-        """The evidence against the empirical MDP, in standard errors."""
-        return self._estimators.compute_model_score(self._get_folds(), self._model)
+        """The evidence against the model, in standard errors."""
+        if self.dataset.uses_regression:
+            direct, corrected = self._regression_points
+            correction = corrected.add_scaled(direct, -1)
+            error = self.intervals.compute_standard_error(correction).value
+            return abs(correction.value) / (error + _ROUNDING_SHARE * self.options.span)
+        return self._estimators.compute_model_score(self._analysis.folds, self._model)
 
     def get_unsupported_share(self, cause: Cause) -> float:
         """Return the share of the target's episodes that take an action unsupported for `cause`."""
         return self.unsupported[cause].value if cause in self.unsupported else 0.0
 
     def get_interval(self, method: str) -> Range:
-        """Return the calibrated interval that is centred on the estimate by `method`."""
-        if method not in self._calibrated_intervals:
-            interval = self.intervals.compute_calibrated_interval([self.term], method)
-            self._calibrated_intervals[method] = interval
-        return self._calibrated_intervals[method]
+        """Return the interval that is centred on the estimate by `method`."""
+        if method not in self._intervals:
+            self._intervals[method] = self.intervals.compute_interval([self.term], method)
+        return self._intervals[method]
 
     @cached_property
     def _model(self) -> ModelValues:
-        return self._estimators.evaluate_model(self._get_folds())
+        return self._estimators.evaluate_model(self._analysis.folds)
+
+    @cached_property
+    def _regression_points(self) -> tuple[PointEstimate, PointEstimate]:
+        values = self._analysis.fitter.fit_values(self.target)
+        return self._estimators.estimate_by_regression(values.action_values)
 
     def _estimate_point(self, method: str) -> PointEstimate:
+        if method == "doubly_robust" and self.dataset.uses_regression:
+            return self._regression_points[1]
         if method == "doubly_robust":
-            return self._estimators.estimate_doubly_robust(self._get_folds())
+            return self._estimators.estimate_doubly_robust(self._analysis.folds)
         if method == "weighted_per_decision":
             return self._estimators.estimate_per_decision(self.dataset.rewards)
         return self._estimators.estimate_by_sampling(method)
 
     def _estimate_deficit(self) -> PointEstimate | None:
-        """Estimate 1 minus the mean weight, if the target's actions may have been unavailable.
-
-        A logger that depends on more than the context may exclude them without any other trace. A
-        target that does too is assumed to obey the same restrictions, unless the log shows some.
-        """
-        dataset, weights = self.dataset, self.weights
-        is_uncertain = self.target.is_tabular and dataset.mixture is None
-        if dataset.is_logger_tabular or not (is_uncertain or dataset.has_unavailable_actions):
+        """Estimate 1 minus the mean weight, if the target's actions may have been unavailable."""
+        if not (self._may_bar_actions and self.checks.may_bar_actions):
             return None
+        weights = self.weights
         total = min(weights.mean, 1e100) * len(weights.shares)
         return PointEstimate.from_samples(1 - total * weights.shares)
 
     def _bound_bias(self) -> float:
         """Bound the error from the part of the target's distribution that the log lacks."""
         options, weights = self.options, self.weights
+        if self.checks.contradiction:
+            return math.inf
         share = sum(
             min(point.value, 1) + self.intervals.compute_margin(point)
             for point in self.unsupported.values()
         )
         share = max(share, weights.mean_discrepancy)
-        if weights.is_degenerate and "doubly_robust" not in options.candidate_methods:
+        if weights.is_degenerate and "doubly_robust" not in self.dataset.candidate_methods:
             share = max(share, 1 - weights.mean)
         # A method imputes a return within the range there, or 0 if it is one of the samplings.
         imputed = [0] if options.method in SAMPLINGS else []

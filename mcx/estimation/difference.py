@@ -9,6 +9,8 @@ from mcx.estimation.intervals import IntervalCalculator, WeightedTerm, sum_point
 from mcx.estimation.method_selection import select_difference_method
 from mcx.estimation.result import LogEstimate
 
+_MODEL_AND_MEAN = {"model", "ordinary"}  # under "auto", the logger alone has the second
+
 
 class TargetEstimate(NamedTuple):
     """A target's result, with the per-episode term that a paired interval needs."""
@@ -31,14 +33,17 @@ def estimate_difference(
         effective_episodes = min(target.effective_episodes, baseline.effective_episodes)
         is_degenerate = effective_episodes < MIN_EFFECTIVE_EPISODES
         method = select_difference_method(intervals, terms, is_degenerate)
-        low, high = intervals.compute_calibrated_interval(terms, method)
+        low, high = intervals.compute_interval(terms, method)
         value = target.value - baseline.value
-        # Values from different methods share little noise, so their difference is imprecise.
-        is_paired = target.method == baseline.method and low <= value <= high
-        is_auto = intervals.options.method == "auto"
-        if is_auto and not (is_paired or is_degenerate or math.isnan(value)):
+        # Two weighted estimates by different methods share little noise, so their difference is
+        # imprecise. A model's value is more precise than any of them.
+        is_precise = (
+            target.method == baseline.method or {target.method, baseline.method} == _MODEL_AND_MEAN
+        )
+        is_kept = (is_precise and low <= value <= high) or is_degenerate or math.isnan(value)
+        if intervals.options.method == "auto" and not is_kept:
             value = sum_points(terms, method).value
-        low, high = intervals.finalize_interval(terms, (low, high), value)
+        value, low, high = intervals.reconcile(terms, value, (low, high))
     results = {name: target, baseline_name: baseline}
     doubts = (f"for {key}, {doubt}" for key, result in results.items() for doubt in result.doubts)
     return Estimate(

@@ -30,7 +30,7 @@ def list_doubts(diagnostics: LogDiagnostics) -> list[str]:
     """Return the reasons why the estimate of a target is not reliable."""
     weights = diagnostics.weights
     doubts = list(_describe_support(diagnostics))
-    if not doubts and diagnostics.target.is_tabular and diagnostics.dataset.has_unavailable_actions:
+    if not doubts and diagnostics.checks.has_unavailable_actions:
         doubts.append(_UNAVAILABLE_ACTIONS_DOUBT)
     doubts += describe_sample_size(weights, diagnostics.intervals.effective_clusters)
     if not doubts and weights.mean_discrepancy > ROUNDING_TOLERANCE:
@@ -38,6 +38,8 @@ def list_doubts(diagnostics: LogDiagnostics) -> list[str]:
             f"the mean importance weight is {weights.mean:.3g}, and should be near 1. Either the "
             "logged probabilities are wrong, or the logger does not support the target."
         )
+    if contradiction := diagnostics.checks.contradiction:
+        doubts.append(f"the logger's probabilities contradict the action counts: {contradiction}.")
     if diagnostics.options.method == "model" and not diagnostics.model_score <= _MAX_MODEL_SCORE:
         doubts.append(_MODEL_DOUBT)
     return doubts
@@ -54,6 +56,14 @@ def _describe_support(diagnostics: LogDiagnostics) -> Iterator[str]:
                 f"an action that the logger {description}. The outcome was never logged, so the "
                 f"interval allows for any return. {_describe_logged_actions(dataset, int(step))}"
             )
+    if share := diagnostics.get_unsupported_share("overlap"):
+        step = find_unsupported_steps(dataset, diagnostics.target)["overlap"].argmax()
+        state = dataset.get_state(dataset.pair_contexts[dataset.pairs[step]])
+        yield (
+            f"poor overlap: in about {format_percentage(min(share, 1), 3)} of its episodes the "
+            "target takes an action that the logger never took in similar states, such as "
+            f"{state!r:.80}. The interval allows for any return there."
+        )
     if diagnostics.get_unsupported_share("impossible") and has_partly_forced_context(dataset):
         if dataset.episodes.loggers is None:
             yield (
@@ -61,7 +71,10 @@ def _describe_support(diagnostics: LogDiagnostics) -> Iterator[str]:
                 "several logging policies, name their column with read_episodes(logger=...)."
             )
         else:
-            yield "no logger that supports the target was assigned independently of the state."
+            yield (
+                "no logger that supports the target can stand in for the others: they differ in "
+                "their states, or in their rewards for the same actions."
+            )
 
 
 def _describe_logged_actions(dataset: LoggedDataset, step: int) -> str:
@@ -86,7 +99,8 @@ def describe_sample_size(weights: WeightSummary, effective_clusters: float) -> I
     elif weights.is_degenerate:
         yield (
             f"a few episodes carry most of the weight (one has {weights.shares.max():.0%}); "
-            f"{required} Log more episodes, or use a logger closer to the target."
+            f"{required} The overlap is poor: log more episodes, or use a logger closer to the "
+            "target."
         )
     elif effective_clusters < _MIN_EFFECTIVE_CLUSTERS:
         yield (

@@ -34,7 +34,7 @@ def compute_start_samples(
     """Return each episode's weighted return and weight, treating truncation as termination."""
     store = dataset.store
     coefficients = get_importance_coefficients(sampling, gamma)
-    probabilities, is_tabular, _ = target
+    probabilities, is_tabular, *_ = target
     if not is_tabular:
         probabilities = probabilities[store.compute_batch_order()]
     samples = core.compute_start_samples(store, probabilities, not is_tabular, gamma, coefficients)

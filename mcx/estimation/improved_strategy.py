@@ -1,38 +1,39 @@
-"""The strategy that `improve_policy` returns."""
+"""The tabular strategy that `improve_policy` returns."""
 
 from collections.abc import Hashable, Sequence
-from itertools import compress, repeat
+from itertools import repeat
 from typing import final
 
 import numpy as np
 from scipy.sparse import csr_array
-lazy import pandas as pd
 
 from mcx._core.episodes import PairVocabulary
 from mcx.common.labels import describe_label_types, have_compatible_types
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
-from mcx.common.optional_packages import require_package
 from mcx.common.types import FloatArray, IndexArray, Labels
-from mcx.data.label_codes import decode_labels
+from mcx.common.validation import find_first
+from mcx.estimation.learnt_strategy import LearntStrategy
 from mcx.estimation.logged_dataset import LoggedDataset
-from mcx.policies.strategies import Mask, Strategy
+from mcx.policies.strategies import Mask
 
 
 @final
-class ImprovedStrategy(Strategy):
+class ImprovedStrategy(LearntStrategy):
     """A table of probabilities for the logged states, masks and actions.
 
     The probability that a logged state has left over, and all of it in any other state, follows
-    the `behaviour` passed to `improve_policy`. Without one it is divided evenly among the other
-    legal actions that occur in the log.
+    the `behaviour` passed to `improve_policy`. Without one it is divided among the other legal
+    actions of the log, in proportion to `fill_weights`. If those are None the strategy defers to
+    the logger, and raises ValueError when asked for a probability that the log does not determine.
     """
 
-    _actions: Labels
-
-    def __init__(self, dataset: LoggedDataset, probabilities: FloatArray) -> None:
-        self._actions = tuple(dataset.actions)
-        self._legal = dataset.legal
+    def __init__(
+        self, dataset: LoggedDataset, probabilities: FloatArray, fill_weights: FloatArray | None
+    ) -> None:
+        super().__init__(dataset)
         self._behaviour = dataset.options.behaviour_strategy
+        self._fill_weights = fill_weights
+        self.defers = fill_weights is None
         self._action_indices = {action: index for index, action in enumerate(self._actions)}
         # An entry is an index into `_probabilities`, or 0 for a pair that was never logged.
         self._table = csr_array(
@@ -40,19 +41,14 @@ class ImprovedStrategy(Strategy):
             (dataset.context_count, len(self._actions)),
         )
         self._probabilities = np.append(0, probabilities)
-        visits = dataset.context_visits
-        contexts = np.flatnonzero(visits)
-        states = decode_labels(dataset.episodes.vocabulary.states, dataset.context_states[contexts])
-        self._contexts = dict(zip(contexts.tolist(), states, strict=True))
+        contexts, states = self._logged_contexts, self._logged_states
         self._mask_contexts: dict[tuple[Hashable, bytes], int] = {}
         if self._legal is not None:
-            masks = map(bytes, self._legal[contexts])
-            self._mask_contexts = dict(
-                zip(zip(states, masks, strict=True), self._contexts, strict=True)
-            )
+            keys = zip(states, map(bytes, self._legal[contexts]), strict=True)
+            self._mask_contexts = dict(zip(keys, contexts.tolist(), strict=True))
         # A state with several masks maps to its most visited context.
-        by_visits = contexts[np.argsort(visits[contexts], kind="stable")].tolist()
-        self._state_contexts = {self._contexts[context]: context for context in by_visits}
+        order = np.argsort(dataset.context_visits[contexts], kind="stable").tolist()
+        self._state_contexts = {states[row]: int(contexts[row]) for row in order}
 
     @property
     def actions(self) -> Labels:
@@ -63,6 +59,16 @@ class ImprovedStrategy(Strategy):
         self, states: Labels, actions: Labels, mask: Mask = None
     ) -> FloatArray:
         """Return the probabilities [state, action]. See `Strategy.compute_probabilities`."""
+        rows = self._compute_rows(states, actions, mask)
+        if (row := find_first(np.isnan(rows).any(axis=1))) is not None:
+            raise ValueError(
+                f"the strategy defers to the logger in state {states[row]!r:.200}, where the log does "
+                "not determine its probabilities. Ask the logger there, or pass it to improve_policy "
+                "as behaviour"
+            )
+        return rows
+
+    def _compute_rows(self, states: Labels, actions: Labels, mask: Mask) -> FloatArray:
         columns = _find_indices(self._action_indices, actions)
         is_known = columns >= 0
         contexts = _find_indices(self._state_contexts, states)
@@ -84,14 +90,17 @@ class ImprovedStrategy(Strategy):
         rows = self._probabilities[entries] * (legal | is_logged_mask[:, None])
         remainders = 1 - rows.sum(axis=1)
         partial = np.flatnonzero(remainders > STRATEGY_SUM_TOLERANCE)
+        is_open = entries[partial] == 0
         if self._behaviour is None:
-            weights = 1.0 * (legal[partial] & is_known)
+            is_open &= legal[partial] & is_known
+            if self._fill_weights is None:
+                weights = np.where(is_open.sum(axis=1, keepdims=True) > 1, np.nan, 1)
+            else:
+                weights = self._fill_weights[columns]
         else:
             partial_states = [states[row] for row in partial.tolist()]
             weights = self._behaviour.compute_probabilities(partial_states, actions, legal[partial])
-        rows[partial] += (
-            _normalize_rows(weights * (entries[partial] == 0)) * remainders[partial, None]
-        )
+        rows[partial] += _normalize_rows(np.where(is_open, weights, 0)) * remainders[partial, None]
         return _normalize_rows(np.where(rows.any(axis=1, keepdims=True), rows, legal))
 
     def validate_labels(
@@ -103,11 +112,7 @@ class ImprovedStrategy(Strategy):
         is_sample: bool = False,
     ) -> None:
         """Raise ValueError if the labels do not match the log's. See `Strategy.validate_labels`."""
-        if actions is not None and (missing := self._action_indices.keys() - set(actions)):
-            raise ValueError(
-                f"the logged action {missing.pop()!r} is not among the actions of the {source}, "
-                f"{list(actions)!r:.200}"
-            )
+        super().validate_labels(states, actions, source=source)
         if states and not any(state in self._state_contexts for state in states):
             known = list(self._state_contexts)
             if not (is_sample and have_compatible_types(states, known)):
@@ -115,26 +120,6 @@ class ImprovedStrategy(Strategy):
                     f"the log has none of the states of the {source}, such as {states[0]!r} "
                     f"({describe_label_types(states)}); its states are like {known[0]!r}"
                 )
-
-    def to_frame(self) -> pd.DataFrame:
-        """Convert to a pandas DataFrame of probabilities.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each logged state and a column for each action. If a state was logged with
-            several action masks, the index has a second level that holds the legal actions.
-        """
-        require_package("pandas", "to_frame", "logs")
-        states, actions, legal = list(self._contexts.values()), self.actions, None
-        index = pd.Index(states, name="state", tupleize_cols=False)
-        if self._legal is not None and len(states) > len(self._state_contexts):
-            actions, legal = self._actions, self._legal[list(self._contexts)]
-            legal_actions = [tuple(compress(actions, row)) for row in legal]
-            masks = pd.Index(legal_actions, name="legal_actions", tupleize_cols=False)
-            index = pd.MultiIndex.from_arrays([index, masks])
-        columns = pd.Index(list(actions), name="action", tupleize_cols=False)
-        return pd.DataFrame(self.compute_probabilities(states, actions, legal), index, columns)
 
     def __repr__(self) -> str:
         return (
@@ -148,7 +133,8 @@ class ImprovedStrategy(Strategy):
         if len(pairs) == 0 or min(contexts.min(), columns.min()) < 0:
             return None
         entries = self._table[contexts, columns]
-        return self._probabilities[entries] if entries.all() else None
+        probabilities = self._probabilities[entries]
+        return probabilities if entries.all() and not np.isnan(probabilities).any() else None
 
 
 def _find_indices[Key](indices: dict[Key, int], keys: Sequence[Key]) -> IndexArray:

@@ -1,5 +1,6 @@
 """`improve_policy`: a better strategy than the logger, and an estimate of its gain."""
 
+import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -8,21 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcx.common.estimate import Estimate, format_percentage, wrap_lines
+from mcx.common.limits import MAX_TREE_DEPTH
+from mcx.common.optional_packages import require_package
 from mcx.common.types import BoolArray, FloatArray, Seed
-from mcx.data.episodes import Episodes
-from mcx.estimation.cross_fitting import assign_folds
+from mcx.common.validation import check_count
 from mcx.estimation.difference import estimate_difference
 from mcx.estimation.estimator import Estimator
+from mcx.estimation.folds import assign_folds
 from mcx.estimation.improved_strategy import ImprovedStrategy
 from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.estimation.options import EstimationOptions
 from mcx.estimation.safe_planning import SafePlanner
-from mcx.policies.strategies import Strategy, StrategyLike
+from mcx.estimation.scoring_strategy import ScoringStrategy
+from mcx.estimation.strategy_selection import StrategySelector
+from mcx.estimation.tabulated_logger import TabulatedLogger
+from mcx.policies.strategies import Strategy
 
 _SMALL_LOG_EPISODES = 1000
 _MIN_HELD_OUT_EPISODES = 10
-_MAX_IMPUTED_SHARE = 0.01  # of the episodes, for a reliable gain
 _LISTED_CHANGE_COUNT = 5
+# The share of episodes with an imputed probability: for a reliable gain, and for any imputation.
+_MAX_RELIABLE_IMPUTED_SHARE = 0.01
+_MAX_IMPUTED_SHARE = 0.25
+_DEFERRAL_NOTE = (
+    "The strategy defers to the logger in rare and new states, and raises ValueError if it is asked "
+    "there. Pass the logging strategy as behaviour to complete it."
+)
 
 
 class StateChange(NamedTuple):
@@ -48,8 +60,9 @@ class Improvement:
 
     Attributes
     ----------
-    strategy : ImprovedStrategy
-        The improved strategy, or the logger if `changed_states` is 0. It has `to_frame()`.
+    strategy : ImprovedStrategy or ScoringStrategy
+        The improved strategy, or the logger if `changed_states` is 0. It has `to_frame()`. A
+        `ScoringStrategy` acts on any state's fields, has `action(state)`, and prints its rules.
     gain : Estimate
         The value of `strategy` minus the logger's, from held-out episodes.
     reason : str or None
@@ -60,7 +73,7 @@ class Improvement:
         The changes that affect the most logged steps.
     """
 
-    strategy: ImprovedStrategy
+    strategy: ImprovedStrategy | ScoringStrategy
     gain: Estimate
     reason: str | None
     changed_states: int
@@ -70,6 +83,10 @@ class Improvement:
         lines = [f"Gain over the logger: {self.gain}"]
         if self.reason:
             lines.append(wrap_lines(self.reason))
+        if isinstance(self.strategy, ScoringStrategy):
+            return "\n".join([*lines, "Strategy:", textwrap.indent(str(self.strategy), "  ")])
+        if self.strategy.defers:
+            lines.append(wrap_lines(_DEFERRAL_NOTE))
         if self.changed_states:
             lines.append(f"Changed states: {self.changed_states:,}. The largest changes:")
         return "\n".join([*lines, *map(str, self.largest_changes)])
@@ -80,14 +97,19 @@ def improve_policy(
     *,
     return_range: tuple[float, float],
     gamma: float = 1.0,
-    behaviour: StrategyLike | str | None = None,
+    behaviour: Any = None,
+    model: Any = None,
+    max_depth: int | None = None,
+    full_support: bool = False,
     confidence: float = 0.95,
     seed: Seed = None,
 ) -> Improvement:
     """Find a strategy that departs from the logging policy only where the episodes support it.
 
     A fifth of the episodes or clusters, or as few as a tenth in a small log, are held out to
-    estimate the gain. The others choose the strategy, by planning on their empirical MDP.
+    estimate the gain. The others choose the strategy, by planning on their empirical MDP. If the
+    states are too many for counts, cross-validation chooses among that plan, the logger, one action,
+    shallow trees and the best action by a regression.
 
     Parameters
     ----------
@@ -97,14 +119,18 @@ def improve_policy(
         The lowest and highest return that any episode could have, logged or not.
     gamma : float, default 1.0
         The discount factor.
-    behaviour : StrategyLike or "estimate", optional
+    behaviour : StrategyLike, scikit-learn classifier or "estimate", optional
         The logging strategy, which the result follows wherever it does not depart. By default it
-        is taken from the logged probabilities; "estimate" takes it from action counts.
+        is taken from the logged probabilities. The other forms are as in `estimate`.
+    model, full_support
+        As in `estimate`.
+    max_depth : int, optional
+        Asks for a decision tree of at most this depth, however few the states.
     confidence : float, default 0.95
         The confidence level of `gain`, and the posterior probability with which a departure from
         the logger must lose less than 0.5% of `return_range`.
     seed : int, sequence of int or SeedSequence, optional
-        Seeds the choice of held-out episodes.
+        Seeds the choice of held-out episodes, the folds and the models.
 
     Returns
     -------
@@ -118,43 +144,147 @@ def improve_policy(
         If an argument is invalid, `episodes` is empty, a return is outside `return_range`, or
         neither `episodes` nor `behaviour` provides the logger's probabilities.
     """
-    options = EstimationOptions(return_range, gamma, "auto", "auto", confidence, behaviour, seed)
-    dataset = LoggedDataset(episodes, options)
-    is_training = _select_training_episodes(dataset)
-    held_out = dataset.episodes[~is_training]
-    is_exact = dataset.is_logger_tabular and not options.is_estimated
-    logger = _tabulate_logger(dataset, is_training, is_exact)
+    options = EstimationOptions(
+        return_range, gamma, "auto", "auto", confidence, behaviour, seed, model, full_support
+    )
+    if max_depth is not None:
+        max_depth = check_count("max_depth", max_depth, 0, MAX_TREE_DEPTH)
+        require_package("sklearn", "max_depth", "logs")
+    return _Improver(LoggedDataset(episodes, options), max_depth).improve()
 
-    policy = cause = None
-    if len(held_out) < _MIN_HELD_OUT_EPISODES:
-        cause = (
-            f"there is too little data: {len(held_out)} of the {len(is_training):,} episodes "
-            f"can be held out, and estimating a gain requires {_MIN_HELD_OUT_EPISODES}"
+
+class _Improver:
+    """Splits `dataset`, chooses a strategy on one part, and measures it on the other."""
+
+    def __init__(self, dataset: LoggedDataset, max_depth: int | None) -> None:
+        self._dataset, self._options = dataset, dataset.options
+        self._max_depth = max_depth
+        self._is_training = _select_training_episodes(dataset)
+        self._held_out = dataset.episodes[~self._is_training]
+        self._logger = logger = TabulatedLogger(dataset, self._is_training)
+        self._defers = (
+            dataset.has_many_states and logger.imputed_share > _MAX_RELIABLE_IMPUTED_SHARE
         )
-    elif (policy := SafePlanner(dataset, is_training, logger, options).plan()) is None:
+
+    def improve(self) -> Improvement:
+        dataset, options, count = self._dataset, self._options, len(self._held_out)
+        if count < _MIN_HELD_OUT_EPISODES:
+            return self._keep_logger(
+                f"there is too little data: {count} of the {len(dataset.episodes):,} episodes "
+                f"can be held out, and estimating a gain requires {_MIN_HELD_OUT_EPISODES}"
+            )
         level = format_percentage(options.confidence)
         cause = f"there is too little data to show a better strategy at {level} confidence"
-    strategy = ImprovedStrategy(dataset, logger if policy is None else policy)
-
-    gain = no_gain = Estimate(0.0, 0.0, 0.0, options.confidence, len(held_out), 0.0)
-    if policy is not None or not is_exact:
-        gain = _estimate_gain(held_out, strategy, options)
-    if gain.high < 0 and is_exact:
-        cause = f"the planned strategy lost {-gain.value:.3g} on the held-out episodes"
         policy = None
-        gain = no_gain
-        strategy = ImprovedStrategy(dataset, logger)
-    if is_exact and behaviour is None:
-        gain = _add_imputation_margin(gain, dataset, logger)
+        if self._max_depth is None and (self._logger.is_exact or not self._defers):
+            policy = SafePlanner(
+                dataset, self._is_training, self._logger.probabilities, options
+            ).plan()
+        if dataset.may_regress or options.model is not None or self._max_depth is not None:
+            dataset.check_regression_size()
+            training = LoggedDataset(
+                dataset.episodes[self._is_training], options, uses_features=True
+            )
+            selector = StrategySelector(training, self._max_depth)
+            kind = selector.select_kind(None if policy is None else _cross_fit_planner(training))
+            cause = f"no strategy beat it in cross-validation, at {level} confidence"
+            if kind is None:
+                policy = None
+            elif kind != "table":
+                return self._report_scoring(
+                    ScoringStrategy(dataset, training, selector.fit_scorer(kind))
+                )
+        return self._keep_logger(cause) if policy is None else self._report_table(policy)
 
-    reason = cause and f"The logger is returned unchanged, because {cause}."
-    if not is_exact and (policy is None or gain.value < 0):
-        reason = (
-            f"Keep the logger: {cause or 'the held-out episodes show no gain'}. The "
-            "strategy only approximates it, by its action frequencies in each state."
+    def _report_scoring(self, strategy: ScoringStrategy) -> Improvement:
+        dataset = self._dataset
+        gain = self._estimate_gain(strategy, uses_features=True)
+        if gain.high < 0:
+            return self._keep_logger(_describe_loss(gain))
+        policy = dataset.select_logged(dataset.tabulate_steps("strategy", strategy))[
+            dataset.pair_steps
+        ]
+        logger = dataset.summary.min_probability
+        changed_states = np.unique(dataset.context_states[dataset.pair_contexts[policy != logger]])
+        strategy.remember_episodes(dataset.episodes)
+        return Improvement(
+            strategy,
+            gain,
+            None,
+            len(changed_states),
+            _summarize_changes(dataset, logger, policy)[1],
         )
-    changes = (0, ()) if policy is None else _summarize_changes(dataset, logger, policy)
-    return Improvement(strategy, gain, reason, *changes)
+
+    def _report_table(self, policy: FloatArray) -> Improvement:
+        strategy, gain = self._measure_table(policy)
+        reason = None
+        if self._logger.is_exact and gain.high < 0:
+            return self._keep_logger(_describe_loss(gain))
+        if not self._logger.is_exact and gain.low <= 0:
+            reason = _describe_approximation("the held-out episodes show no significant gain")
+        strategy.remember_episodes(self._dataset.episodes)
+        changes = _summarize_changes(self._dataset, self._logger.probabilities, policy)
+        return Improvement(strategy, gain, reason, *changes)
+
+    def _keep_logger(self, cause: str) -> Improvement:
+        reason = f"The logger is returned unchanged, because {cause}."
+        if not (self._logger.is_exact or self._defers):
+            reason = _describe_approximation(cause)
+        return Improvement(*self._measure_table(None), reason, 0, ())
+
+    def _measure_table(self, policy: FloatArray | None) -> tuple[ImprovedStrategy, Estimate]:
+        """Return the strategy of `policy`, or else of the logger, and its gain."""
+        dataset, logger = self._dataset, self._logger
+        weights = (
+            np.ones(len(dataset.actions)) if logger.action_shares is None else logger.action_shares
+        )
+        probabilities = logger.probabilities if policy is None else policy
+        if self._defers and not logger.is_exact:
+            probabilities = np.full(len(probabilities), np.nan)
+        strategy = ImprovedStrategy(dataset, probabilities, None if self._defers else weights)
+        gain = Estimate(0.0, 0.0, 0.0, self._options.confidence, len(self._held_out), 0.0)
+        if policy is not None or not (logger.is_exact or self._defers):
+            gain = self._estimate_gain(strategy, uses_features=False)
+        if logger.is_exact and self._options.behaviour is None and not self._defers:
+            gain = _add_imputation_margin(gain, dataset, logger.imputed_share)
+        return strategy, gain
+
+    def _estimate_gain(self, strategy: Strategy, uses_features: bool) -> Estimate:
+        """Estimate the value of `strategy` minus the logger's."""
+        options = self._options
+        if len(self._held_out) == 0:
+            doubts = ("no episode could be held out.",)
+            return Estimate(
+                0.0, -options.span, options.span, options.confidence, 0, 0.0, doubts=doubts
+            )
+        estimator = Estimator(LoggedDataset(self._held_out, options, uses_features=uses_features))
+        estimates = {
+            "the strategy": estimator.estimate_target(strategy),
+            "the logger": estimator.estimate_logger(),
+        }
+        return estimate_difference(estimator.intervals, estimates, *estimates)
+
+
+def _cross_fit_planner(dataset: LoggedDataset) -> FloatArray:
+    """Return the probability of each step under the plan from the other folds."""
+    probabilities = dataset.probabilities.copy()
+    for training, held_out in dataset.folds:
+        is_training = np.isin(dataset.start_indices, training)
+        logger = TabulatedLogger(dataset, is_training).probabilities
+        policy = SafePlanner(dataset, is_training, logger, dataset.options).plan()
+        probabilities[held_out] = (logger if policy is None else policy)[dataset.pairs[held_out]]
+    return probabilities
+
+
+def _describe_loss(gain: Estimate) -> str:
+    return f"the planned strategy lost {-gain.value:.3g} on the held-out episodes"
+
+
+def _describe_approximation(cause: str) -> str:
+    return (
+        f"Keep the logger: {cause}. The strategy only approximates it, by its action frequencies in "
+        "each state."
+    )
 
 
 def _select_training_episodes(dataset: LoggedDataset) -> BoolArray:
@@ -166,65 +296,19 @@ def _select_training_episodes(dataset: LoggedDataset) -> BoolArray:
     return folds < fold_count - 1
 
 
-def _estimate_gain(held_out: Episodes, strategy: Strategy, options: EstimationOptions) -> Estimate:
-    """Estimate the value of `strategy` minus the logger's."""
-    if len(held_out) == 0:
-        doubts = ("no episode could be held out.",)
-        return Estimate(0.0, -options.span, options.span, options.confidence, 0, 0.0, doubts=doubts)
-    estimator = Estimator(LoggedDataset(held_out, options))
-    estimates = {
-        "the strategy": estimator.estimate_target(strategy),
-        "the logger": estimator.estimate_logger(),
-    }
-    return estimate_difference(estimator.intervals, estimates, *estimates)
-
-
-def _tabulate_logger(dataset: LoggedDataset, is_training: BoolArray, is_exact: bool) -> FloatArray:
-    """Return the logger's probability of each pair; its average, if it varies within a context."""
-    if (behaviour := dataset.options.behaviour_strategy) is not None:
-        return dataset.tabulate_strategy("behaviour", behaviour)
-    contexts = dataset.pair_contexts
-    if not is_exact:
-        counts = np.bincount(dataset.pairs, np.repeat(is_training, dataset.episodes.lengths))
-        totals = dataset.sum_by_context(counts)[contexts]
-        uniform = 1 / (dataset.sum_by_context(np.ones(len(contexts))) + _count_unlogged(dataset))
-        return np.asarray(np.where(totals > 0, counts / np.maximum(totals, 1), uniform[contexts]))
-    probabilities = dataset.summary.min_probability
-    sums = dataset.sum_by_context(probabilities)
-    # Rounding can leave a remainder that no action could take, or a sum above 1.
-    is_complete = (_count_unlogged(dataset) == 0) | (sums > 1)
-    return np.asarray(probabilities / np.where(is_complete, sums, 1)[contexts])
-
-
-def _count_unlogged(dataset: LoggedDataset) -> FloatArray:
-    """Return the number of legal actions that were never logged in each context."""
-    if dataset.legal is None:
-        return len(dataset.actions) - dataset.sum_by_context(np.ones(len(dataset.pair_actions)))
-    is_legal = dataset.legal[dataset.pair_contexts, dataset.pair_actions]
-    return np.asarray(dataset.legal.sum(axis=1) - dataset.sum_by_context(is_legal))
-
-
-def _add_imputation_margin(gain: Estimate, dataset: LoggedDataset, logger: FloatArray) -> Estimate:
-    """Widen `gain` for the episodes in which an imputed logger probability changes the action.
-
-    As in Good-Turing estimation, each pair that was logged once stands for the unlogged ones.
-    """
-    pairs, count = np.flatnonzero(dataset.summary.visits == 1), len(dataset.episodes)
-    contexts = dataset.pair_contexts[pairs]
-    remainders = 1 - dataset.sum_by_context(logger)[contexts] + logger[pairs]
-    imputed = remainders / (_count_unlogged(dataset)[contexts] + 1)
-    share = min(float(np.maximum(1 - imputed / logger[pairs], 0).sum()) / count, 1)
+def _add_imputation_margin(gain: Estimate, dataset: LoggedDataset, share: float) -> Estimate:
+    """Widen `gain` for the `share` of episodes in which an imputed probability changes the action."""
     doubt = (
         f"in about {format_percentage(share, 2)} of its episodes the strategy needs a logger "
         "probability that was never logged. Pass the logging strategy as behaviour."
     )
     span = dataset.options.span
-    margin = (share + 1 / count) * span
+    margin = (share + 1 / len(dataset.episodes)) * span
     return replace(
         gain,
         low=max(gain.low - margin, -span),
         high=min(gain.high + margin, span),
-        doubts=(*gain.doubts, doubt) if share > _MAX_IMPUTED_SHARE else gain.doubts,
+        doubts=(*gain.doubts, doubt) if share > _MAX_RELIABLE_IMPUTED_SHARE else gain.doubts,
     )
 
 

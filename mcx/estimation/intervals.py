@@ -21,6 +21,7 @@ from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES
 from mcx.estimation.logged_dataset import LoggedDataset, sum_by_cluster
 
 _MARGIN_FACTOR = 1.07  # for skewed weights and a noisy standard error; set by experiment
+_ROUNDING_SHARE = 1e-14  # of the return range
 
 
 class PointEstimate(NamedTuple):
@@ -83,6 +84,11 @@ class IntervalCalculator:
     def __init__(self, dataset: LoggedDataset) -> None:
         self.returns = returns = dataset.returns
         self.options = dataset.options
+        self.candidate_methods = dataset.candidate_methods
+        self._has_fitted_logger = dataset.is_fitted
+        self._pairs = None  # of one-step episodes whose outcomes are taken to be alike
+        if self.options.full_support and dataset.episodes.steps == len(returns):
+            self._pairs = dataset.step_actions if dataset.has_many_states else dataset.pairs
         self._clusters = clusters = dataset.clusters
         self._sizes = None if clusters is None else np.bincount(clusters).astype(np.float64)
         self.effective_clusters = math.inf
@@ -104,13 +110,47 @@ class IntervalCalculator:
         """Return the half-width of the normal interval, or of Student's with clusters."""
         return self.compute_standard_error(point).compute_margin(self.options.confidence)
 
-    def compute_calibrated_interval(self, terms: Sequence[WeightedTerm], method: str) -> Range:
+    def compute_interval(self, terms: Sequence[WeightedTerm], method: str) -> Range:
+        """Return the betting interval, within the calibrated one unless it must be guaranteed."""
+        within = value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
+        if any(term.max_bias == math.inf for term in terms):
+            return value_range
+        if self.options.interval != "guaranteed":
+            within = intersect_ranges(self._compute_calibrated_interval(terms, method), value_range)
+            if self._has_fitted_logger:  # betting would rely on the classifier alone
+                return within
+        low, high = self._compute_betting_interval(terms, value_range, within)
+        if low > high:  # the betting interval is disjoint from `within`
+            low, high = self._compute_betting_interval(terms, value_range, value_range)
+            # Its own bounds cross if the logged probabilities are wrong.
+            if low > high or (low, high) == value_range:
+                return within
+        return low, high
+
+    def reconcile(
+        self, terms: Sequence[WeightedTerm], value: float, interval: Range
+    ) -> tuple[float, float, float]:
+        """Return the value and the interval to report. The value of a named method is kept."""
+        low, high = interval
+        if math.isnan(value):
+            return value, low, high
+        if self.options.method == "auto":
+            return min(max(value, low), high), low, high
+        value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
+        return value, *intersect_ranges((min(low, value), max(high, value)), value_range)
+
+    def _compute_calibrated_interval(self, terms: Sequence[WeightedTerm], method: str) -> Range:
         """Return the interval of `compute_interval`, extended for the deficits of `terms`."""
         lowest, highest = bounds = self.options.return_range
         if not all(term.shares.any() for term in terms):
             return sum_ranges((term.sign, bounds) for term in terms)
         point = sum_points(terms, method)
         shares = sum((term.sign * term.shares for term in terms[1:]), terms[0].shares)
+        if self._pairs is not None:
+            shares = (
+                np.bincount(self._pairs, shares)[self._pairs]
+                / np.bincount(self._pairs)[self._pairs]
+            )
 
         # The few episodes with a rarely logged action may have equal returns at random, so the
         # interval covers the shift that three episodes would cause by ending at a bound.
@@ -122,7 +162,7 @@ class IntervalCalculator:
             [Term(t.sign, t.points[method].value, bounds, bounds, t.max_bias) for t in terms],
             self.compute_standard_error(point),
             self.options.confidence,
-            self._compute_episode_share(np.abs(shares)),
+            self._compute_episode_share(np.abs(shares), point),
             min_margins=(float(below), float(above)),
         )
 
@@ -138,33 +178,29 @@ class IntervalCalculator:
                 low, high = min(low, extreme.value - margin), max(high, extreme.value + margin)
         return low, high
 
-    def finalize_interval(
-        self, terms: Sequence[WeightedTerm], calibrated: Range, value: float
-    ) -> Range:
-        """Return the interval to report, which contains `value` as far as the range allows.
+    def _compute_episode_share(self, shares: FloatArray, point: PointEstimate) -> float:
+        """Return the share of an episode that the log lacks: between typical and the largest.
 
-        It is the betting interval, intersected with `calibrated` unless it must be guaranteed.
+        With clusters it stands for as many episodes as they multiply the variance of `point`.
         """
-        value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
-        is_guaranteed = self.options.interval == "guaranteed"
-        within = value_range if is_guaranteed else intersect_ranges(calibrated, value_range)
-        low, high = self._compute_betting_interval(terms, value_range, within)
-        if low > high:  # the betting interval is disjoint from `within`
-            low, high = self._compute_betting_interval(terms, value_range, value_range)
-            # Its own bounds cross if the logged probabilities are wrong.
-            if low > high or (low, high) == value_range:
-                low, high = within
-        if math.isnan(value):
-            return low, high
-        return intersect_ranges((min(low, value), max(high, value)), value_range)
-
-    def _compute_episode_share(self, shares: FloatArray) -> float:
-        """Return the share of an episode that the log lacks: between typical and the largest."""
         total, largest = float(shares.sum()), float(shares.max())
         typical = total and float(np.dot(shares, shares)) / total
         if total < MIN_EFFECTIVE_EPISODES * typical * (1 - 1e-9):
             typical = largest
-        return max(math.sqrt(typical * largest), 1 / len(shares), total / self.effective_clusters)
+        share = max(math.sqrt(typical * largest), 1 / len(shares))
+        if self._clusters is None:
+            return share
+        inflation = math.inf  # equal outcomes show nothing of their dependence
+        if (
+            _ROUNDING_SHARE * self.options.span
+            < (scale := np.abs(point.influence).max())
+            < math.inf
+        ):
+            influence = point.influence / scale
+            inflation = np.sum(sum_by_cluster(influence, self._clusters) ** 2) / np.sum(
+                influence**2
+            )
+        return max(share, min(share * inflation, total / self.effective_clusters))
 
     def _compute_betting_interval(
         self, terms: Sequence[WeightedTerm], value_range: Range, within: Range

@@ -1,7 +1,9 @@
 """Logged episodes, indexed by decision context, with the logger's probabilities."""
 
+import math
 from collections.abc import Hashable
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,20 +12,28 @@ from numpy.typing import NDArray
 from mcx._core.episodes import EpisodeStore, encode_labels
 from mcx._core.estimation import summarize_probabilities
 from mcx.common.intervals import check_return_in_range
-from mcx.common.limits import STRATEGY_SUM_TOLERANCE
+from mcx.common.limits import MAX_REGRESSION_FIELDS, MAX_REGRESSION_VALUES, STRATEGY_SUM_TOLERANCE
 from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.data.action_masks import ActionMasks
 from mcx.data.column_validation import parse_probabilities
 from mcx.data.episodes import Episodes
-from mcx.estimation.options import EstimationOptions
+from mcx.data.label_codes import decode_labels
+from mcx.estimation.features import FeatureEncoder
+from mcx.estimation.folds import Fold, split_steps
+from mcx.estimation.options import MODEL_METHODS, EstimationOptions
 from mcx.policies.strategies import Strategy, as_strategy
-from mcx.policies.tabulation import compute_pair_probabilities, compute_step_probabilities
+from mcx.policies.tabulation import (
+    compute_pair_probabilities,
+    compute_state_table,
+    compute_step_probabilities,
+)
+lazy from mcx.estimation.regression import fit_logger
 
 ROUNDING_TOLERANCE = 0.02  # on a sum or mean of probabilities that were rounded for logging
 EQUALITY_TOLERANCE = 1e-3  # probabilities within this relative difference count as equal
 _FORCED_STEP_WEIGHT = 1e-3
-_MIN_UNAVAILABLE_SCORE = 4  # in standard errors
+_MAX_FEW_STATES = 64  # for each step of the longest episode
 
 
 class Target(NamedTuple):
@@ -32,6 +42,7 @@ class Target(NamedTuple):
     probabilities: FloatArray  # [pair] if is_tabular, otherwise [step]
     is_tabular: bool  # whether it depends only on the context
     uses_masks: bool = True
+    table: FloatArray | None = None  # [step, action], of a strategy in a log that has features
 
 
 class PairSummary(NamedTuple):
@@ -53,10 +64,16 @@ class LoggedDataset:
     A *context* is a state together with an action mask, so that a strategy has one distribution
     per context. A *pair* is a context and an action. Both are numbered by first occurrence.
     `mixture`, if given, replaces the logged behaviour probability of each step.
+    `uses_features` says whether a regression replaces the table; by default the states decide.
     """
 
     def __init__(
-        self, episodes: Any, options: EstimationOptions, mixture: FloatArray | None = None
+        self,
+        episodes: Any,
+        options: EstimationOptions,
+        mixture: FloatArray | None = None,
+        *,
+        uses_features: bool | None = None,
     ) -> None:
         episodes = episodes if isinstance(episodes, Episodes) else Episodes(episodes)
         self.episodes: Episodes = episodes
@@ -81,6 +98,51 @@ class LoggedDataset:
             self._split_states_by_mask(episodes.action_masks)
         self.context_count = len(self.context_states)
 
+        # Regression generalises less well, and costs more, the longer the episodes are.
+        state_limit = max(_MAX_FEW_STATES, math.sqrt(episodes.steps)) * episodes.lengths.max()
+        self.has_many_states = bool(len(vocabulary.states) > state_limit)
+        if uses_features is None:
+            is_identifier = not isinstance(vocabulary.states[0], tuple | float)
+            uses_features = options.model is not None or (self.may_regress and not is_identifier)
+        self.uses_regression = uses_features and options.method in MODEL_METHODS
+        self.has_features = uses_features or options.classifier is not None
+        if self.has_features:
+            self.check_regression_size()
+        self.is_counted = options.is_estimated and not self.has_features
+        self.is_fitted = options.is_estimated and self.has_features
+
+    @cached_property
+    def may_regress(self) -> bool:
+        """Whether the states are too many for counts, and a regression can replace them."""
+        return self.has_many_states and self._is_affordable and find_spec("sklearn") is not None
+
+    @property
+    def _is_affordable(self) -> bool:
+        state = self.episodes.vocabulary.states[0]
+        has_few_fields = not isinstance(state, tuple) or len(state) <= MAX_REGRESSION_FIELDS
+        return has_few_fields and self.episodes.steps * len(self.actions) <= MAX_REGRESSION_VALUES
+
+    def check_regression_size(self) -> None:
+        """Raise ValueError if the log is too large for a regression."""
+        if not self._is_affordable:
+            raise ValueError(
+                f"a regression allows states of {MAX_REGRESSION_FIELDS:,} fields, and "
+                f"{MAX_REGRESSION_VALUES:,} steps times actions; got episodes={self.episodes!r} "
+                f"with {len(self.actions):,} actions"
+            )
+
+    @property
+    def candidate_methods(self) -> tuple[str, ...]:
+        """The methods whose estimate may be the centre of an interval."""
+        method = self.options.method
+        if method not in MODEL_METHODS:
+            return (method,)
+        if self.is_counted:  # probabilities from all episodes would make the folds dependent
+            return ("weighted_per_decision",)
+        if method == "doubly_robust" or (self.uses_regression and self.is_fitted):
+            return ("doubly_robust",)
+        return "weighted_per_decision", "doubly_robust"
+
     @cached_property
     def pairs(self) -> NDArray[np.int32]:
         """The pair of each step."""
@@ -94,21 +156,66 @@ class LoggedDataset:
     @cached_property
     def probabilities(self) -> FloatArray:
         """The behaviour probability of each step. See `behaviour` in `estimate`."""
-        if self.options.is_estimated:
+        if self.is_counted:
             visits = np.bincount(self.pairs)
             frequencies: FloatArray = visits / self.sum_by_context(visits)[self.pair_contexts]
             return frequencies[self.pairs]
         if self.mixture is not None:
             return self.mixture
-        if self.episodes.logged:
+        if self.episodes.logged and not self.options.is_estimated:
             return np.asarray(self.episodes.probabilities)
-        if self.options.behaviour_strategy is None:
+        if self.logger_table is not None:
+            by_step = self.select_logged(self.logger_table)
+        elif self.options.behaviour_strategy is None:
             raise ValueError(
                 "episodes has no probabilities and behaviour=None: log a probability with each "
                 "step, pass the logging strategy as behaviour, or pass behaviour='estimate'"
             )
-        by_step = self.tabulate_strategy("behaviour", self.options.behaviour_strategy)[self.pairs]
+        else:
+            by_step = self.tabulate_strategy("behaviour", self.options.behaviour_strategy)[
+                self.pairs
+            ]
         return parse_probabilities(by_step, self.episodes.locate_step, "behaviour's probability")
+
+    @cached_property
+    def logger_table(self) -> FloatArray | None:
+        """The logger's probabilities [step, action], if `behaviour` gives them for features."""
+        options = self.options
+        if self.is_fitted:
+            legal = self.step_masks | self.mark_logged()
+            rows = self.features, self.step_actions, legal
+            return fit_logger(options.classifier, *rows, self.folds, options.model_seed)
+        if self.has_features and options.behaviour_strategy and not self.episodes.logged:
+            return self.tabulate_steps("behaviour", options.behaviour_strategy)
+        return None
+
+    @cached_property
+    def encoder(self) -> FeatureEncoder:
+        """The conversion of states to features."""
+        return FeatureEncoder(self.episodes.vocabulary.states, self.episodes.state_names)
+
+    @cached_property
+    def features(self) -> FloatArray:
+        """The features [step, column] of the states."""
+        features = self.encoder.encode_states(self.episodes.vocabulary.states)
+        return features[self.context_states[self.pair_contexts[self.pairs]]]
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        """The folds of each regression."""
+        return split_steps(self.episodes.lengths, self.clusters, self.options.seed_sequence)
+
+    @cached_property
+    def step_actions(self) -> IndexArray:
+        """The index of each step's action."""
+        return self.pair_actions[self.pairs]
+
+    @cached_property
+    def step_masks(self) -> BoolArray:
+        """Whether each action is legal, as [step, action]."""
+        if self.legal is None:
+            return np.broadcast_to(True, (len(self.pairs), len(self.actions)))
+        return self.legal[self.pair_contexts[self.pairs]]
 
     @cached_property
     def store(self) -> EpisodeStore:
@@ -156,26 +263,6 @@ class LoggedDataset:
         return not self.is_varying_context.any()
 
     @cached_property
-    def has_unavailable_actions(self) -> bool:
-        """Whether some logged action had probability 0 at other visits to its context.
-
-        For any constants c(a), sum(c) - c(A) / b(A) has mean 0 at a step that allows every action,
-        and a positive mean otherwise. Its variance is smallest where c is close to b, so c is the
-        harmonic mean of the probabilities logged at the other visits to each pair.
-        """
-        if self.is_logger_tabular:
-            return False
-        pairs, visits = self.pairs, self.summary.visits
-        inverses = 1 / np.maximum(self.probabilities, 1e-12)
-        inverse_sums = np.bincount(pairs, inverses)
-        means = visits / inverse_sums
-        other_actions = self.sum_by_context(means)[self.pair_contexts] - means
-        own_action = (visits[pairs] - 1) / np.maximum(inverse_sums[pairs] - inverses, 1)
-        deficits = other_actions[pairs] + own_action * (1 - inverses)
-        totals = sum_by_cluster(np.add.reduceat(deficits, self.start_indices), self.clusters)
-        return bool(totals.sum() > _MIN_UNAVAILABLE_SCORE * np.linalg.norm(totals))
-
-    @cached_property
     def step_weights(self) -> FloatArray | None:
         """Inverse propensity weights with mean 1 in each pair, or None for a tabular logger.
 
@@ -192,7 +279,11 @@ class LoggedDataset:
         """Return the probabilities of a strategy, or of a named column of target probabilities."""
         if not isinstance(target, str):
             strategy = as_strategy(target)
-            return Target(self.tabulate_strategy("target", strategy), True, strategy.uses_masks)
+            if not self.has_features:
+                return Target(self.tabulate_strategy("target", strategy), True, strategy.uses_masks)
+            table = self.tabulate_steps("target", strategy)
+            by_pair = self.select_logged(table)[self.pair_steps]
+            return Target(by_pair, True, strategy.uses_masks, table)
         columns = self.episodes.target_probabilities
         if target not in columns:
             raise ValueError(
@@ -203,6 +294,26 @@ class LoggedDataset:
         is_distribution = self.sum_by_context(by_pair).max() <= 1 + STRATEGY_SUM_TOLERANCE
         is_tabular = is_distribution and np.array_equal(by_pair[self.pairs], columns[target])
         return Target(by_pair, True) if is_tabular else Target(columns[target], False)
+
+    def build_greedy_target(self, scores: FloatArray) -> Target:
+        """Return the target that takes the legal action with the highest of `scores` [step, action]."""
+        best_actions = np.where(self.step_masks, scores, -np.inf).argmax(axis=1)
+        table = 1.0 * (best_actions[:, None] == np.arange(len(self.actions)))
+        return Target(self.select_logged(table), False, True, table)
+
+    def mark_logged(self) -> BoolArray:
+        """Return whether each action was taken, as [step, action]."""
+        return np.asarray(self.step_actions[:, None] == np.arange(len(self.actions)))
+
+    def select_logged(self, table: FloatArray) -> FloatArray:
+        """Return the entry of `table` [step, action] for each step's action."""
+        return table[np.arange(len(table)), self.step_actions]
+
+    def shift_values(self, values: FloatArray) -> FloatArray:
+        """Return for each step the next one's entry of `values`, or 0 at the end of an episode."""
+        next_values = np.roll(values, -1)
+        next_values[self.start_indices - 1] = 0
+        return next_values
 
     def get_step_probabilities(self, target: Target) -> FloatArray:
         """Return the target's probability of the logged action at each step."""
@@ -219,17 +330,29 @@ class LoggedDataset:
             probabilities = compute_pair_probabilities(strategy, self.episodes)
         else:
             probabilities = compute_step_probabilities(strategy, self.episodes)[self.pair_steps]
-        sums = self.sum_by_context(probabilities)[self.pair_contexts]
-        if (pair := find_first(sums > 1 + STRATEGY_SUM_TOLERANCE)) is not None:
-            state = self.get_state(self.pair_contexts[pair])
-            raise ValueError(
-                f"{parameter}'s probabilities in state {state!r} sum to {sums[pair]:.8g}, not 1"
-            )
+        self._check_sums(parameter, self.sum_by_context(probabilities))
         return probabilities
 
     def get_state(self, context: int) -> Hashable:
         """Return the label of the state in `context`."""
         return self.episodes.vocabulary.states[int(self.context_states[context])]
+
+    def tabulate_steps(self, parameter: str, strategy: Strategy) -> FloatArray:
+        """Return the probabilities [step, action]."""
+        # A final state has a context, but no step.
+        contexts, rows = np.unique(self.pair_contexts, return_inverse=True)
+        states = decode_labels(self.episodes.vocabulary.states, self.context_states[contexts])
+        legal = None if self.legal is None else self.legal[contexts]
+        table = compute_state_table(strategy, self.episodes, states, self.actions, legal)
+        self._check_sums(parameter, np.bincount(contexts, table.sum(axis=1)))
+        return table[rows[self.pairs]]
+
+    def _check_sums(self, parameter: str, sums: NDArray[Any]) -> None:
+        if (context := find_first(sums > 1 + STRATEGY_SUM_TOLERANCE)) is not None:
+            raise ValueError(
+                f"{parameter}'s probabilities in state {self.get_state(context)!r} sum to "
+                f"{sums[context]:.8g}, not 1"
+            )
 
     def _split_states_by_mask(self, masks: ActionMasks) -> None:
         vocabulary, codes = self.episodes.vocabulary, self.episodes.pair_codes

@@ -39,15 +39,17 @@ def select_difference_method(
     intervals: IntervalCalculator, terms: Sequence[WeightedTerm], is_degenerate: bool
 ) -> str:
     """Choose one estimator for both `terms`. Without a model, equal weights cancel exactly."""
-    if len(candidates := intervals.options.candidate_methods) == 1:
+    if len(candidates := intervals.candidate_methods) == 1:
         return candidates[0]
     return "doubly_robust" if is_degenerate else _compare_errors(intervals, terms, _MAX_ERROR_RATIO)
 
 
 def _select_interval_method(diagnostics: LogDiagnostics) -> str:
-    if len(candidates := diagnostics.options.candidate_methods) == 1:
+    if len(candidates := diagnostics.dataset.candidate_methods) == 1:
         return candidates[0]
     weights = diagnostics.weights
+    if diagnostics.dataset.uses_regression:  # which is regularised, and so adds little noise
+        return _compare_errors(diagnostics.intervals, [diagnostics.term], _MAX_ERROR_RATIO)
     if weights.is_degenerate:
         return "weighted_per_decision" if _may_be_confounded(diagnostics) else "doubly_robust"
     # A model of few samples can add noise. Only even weights show that reliably.
@@ -70,15 +72,17 @@ def _compare_errors(
 
 def _is_model_preferred(diagnostics: LogDiagnostics, interval_method: str) -> bool:
     weights = diagnostics.weights
-    is_rare = diagnostics.get_unsupported_share("rare") >= _MAX_UNSUPPORTED_SHARE
-    if is_rare or weights.effective_episodes == 0:  # weighting cannot give a value
+    if weights.effective_episodes == 0:  # weighting cannot give a value
         return abs(diagnostics.model_value) <= diagnostics.options.max_value
-    if _may_be_confounded(diagnostics) or not diagnostics.target.is_tabular:
+    is_rare = diagnostics.get_unsupported_share("rare") >= _MAX_UNSUPPORTED_SHARE
+    is_doubtful = _may_be_confounded(diagnostics) or not diagnostics.target.is_tabular
+    if diagnostics.dataset.uses_regression or (is_doubtful and not is_rare):
         return False
     low, high = diagnostics.get_interval(interval_method)
+    if not low <= diagnostics.model_value <= high:
+        return False
     # The more variance that weighting adds, the more evidence is needed to reject the model.
-    max_score = math.sqrt(3 * math.log(weights.variance_inflation))
-    return low <= diagnostics.model_value <= high and diagnostics.model_score <= max_score
+    return is_rare or diagnostics.model_score <= math.sqrt(3 * math.log(weights.variance_inflation))
 
 
 def _may_be_confounded(diagnostics: LogDiagnostics) -> bool:

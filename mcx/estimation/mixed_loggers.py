@@ -1,7 +1,10 @@
 """Logs that mix several logging policies."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from mcx._core.estimation import compute_mixture_probabilities
@@ -13,6 +16,8 @@ _MAX_MIXTURE_SIZE = 32  # loggers; the mixture costs their square at each step
 _MIN_GROUP_SIZE = 100  # smaller contexts or loggers are pooled
 _MAX_LOGGER_GROUPS = 100
 _ASSIGNMENT_SIGNIFICANCE = 1e-4
+_REWARD_SIGNIFICANCE = 0.01
+_DIGITS = 9  # beyond which equal rewards differ by rounding
 
 
 def compute_mixture(dataset: LoggedDataset) -> tuple[FloatArray, float] | None:
@@ -52,9 +57,7 @@ def compute_mixture(dataset: LoggedDataset) -> tuple[FloatArray, float] | None:
 
 def split_by_logger(dataset: LoggedDataset) -> list[NDArray[np.intp]]:
     """Return the episode indices of each logger, by first step, pooling the small loggers."""
-    loggers = np.asarray(dataset.episodes.loggers)[dataset.start_indices]
-    min_size = max(_MIN_GROUP_SIZE, len(loggers) // _MAX_LOGGER_GROUPS)
-    groups = _group_by_size(np.bincount(loggers), min_size)[loggers]
+    groups = _group_loggers(dataset)[dataset.start_indices]
     return [np.flatnonzero(groups == group) for group in np.unique(groups)]
 
 
@@ -71,6 +74,58 @@ def is_representative(dataset: LoggedDataset, episode_indices: IndexArray) -> bo
     if dataset.clusters is not None:  # whole clusters may be assigned to one logger
         statistic *= len(contexts) / np.sum(np.bincount(dataset.clusters) ** 2.0)
     return bool(chdtrc(max(len(sizes) - 1, 1), statistic) > _ASSIGNMENT_SIGNIFICANCE)
+
+
+def have_equal_rewards(dataset: LoggedDataset) -> bool:
+    """Test whether each logger has the others' mean reward for the pairs that they share.
+
+    Rare contexts are pooled. A logger is skipped where it has several distributions, since it may
+    then choose by something that affects the reward. Each action is tested, and all together.
+    """
+    loggers, actions = _group_loggers(dataset), dataset.step_actions
+    contexts = _group_by_size(dataset.context_visits, _MIN_GROUP_SIZE)[dataset.pair_contexts]
+    contexts = contexts[dataset.pairs]
+    cells = _encode_pairs(contexts, loggers)
+    cell_pairs = _encode_pairs(cells, actions)
+    probabilities = dataset.probabilities
+    means = _average_by_group(probabilities, cell_pairs)
+    is_varying = np.bincount(cells, abs(probabilities - means) > EQUALITY_TOLERANCE * means) > 0
+    sums = np.bincount(cells, means / np.bincount(cell_pairs)[cell_pairs])
+    steps = np.flatnonzero((~is_varying & (sums <= 1 + ROUNDING_TOLERANCE))[cells])
+
+    pairs, rewards = _encode_pairs(contexts, actions)[steps], dataset.rewards[steps]
+    rewards = ((rewards - _average_by_group(rewards, pairs)) / dataset.options.span).round(_DIGITS)
+    units = np.arange(len(dataset.episodes)) if dataset.clusters is None else dataset.clusters
+    indices = np.repeat(units, dataset.episodes.lengths)[steps], actions[steps]
+    tested_loggers = np.unique(loggers[steps])
+    for logger in tested_loggers:
+        is_own = loggers[steps] == logger
+        totals = csr_array(((is_own - _average_by_group(is_own, pairs)) * rewards, indices))
+        variances, shifts = totals.power(2).sum(axis=0), totals.sum(axis=1)
+        scores = totals.sum(axis=0)[variances > 0] ** 2 / variances[variances > 0]
+        p_value = min(
+            chdtrc(max(len(scores), 1), scores.sum()),
+            chdtrc(1, shifts.sum() ** 2 / (shifts @ shifts or 1)),
+        )
+        if p_value * (len(tested_loggers) - 1) < _REWARD_SIGNIFICANCE and len(scores):
+            return False
+    return True
+
+
+def _encode_pairs(first: IndexArray, second: IndexArray) -> IndexArray:
+    return np.unique(first * (np.int64(second.max()) + 1) + second, return_inverse=True)[1]
+
+
+def _average_by_group(values: NDArray[Any], groups: IndexArray) -> FloatArray:
+    return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups], np.float64)
+
+
+def _group_loggers(dataset: LoggedDataset) -> IndexArray:
+    """Return the logger of each step, with one code for all that start few episodes."""
+    loggers = np.unique(np.asarray(dataset.episodes.loggers), return_inverse=True)[1]
+    sizes = np.bincount(loggers[dataset.start_indices], minlength=loggers.max() + 1)
+    min_size = max(_MIN_GROUP_SIZE, len(dataset.episodes) // _MAX_LOGGER_GROUPS)
+    return _group_by_size(sizes, min_size)[loggers]
 
 
 def _group_by_size(sizes: NDArray[np.number], min_size: float) -> IndexArray:

@@ -25,12 +25,15 @@ def estimate(
     method: str = "auto",
     interval: str = "auto",
     confidence: float = 0.95,
-    behaviour: StrategyLike | str | None = None,
+    behaviour: Any = None,
+    model: Any = None,
+    full_support: bool = False,
     seed: Seed = 0,
 ) -> LogEstimate:
     """Estimate the mean discounted return of `target` from logged episodes.
 
-    The episodes' action masks, clusters and loggers are honoured.
+    The episodes' action masks, clusters and loggers are honoured. Where the states are too many for
+    counts, a regression on their fields replaces the table.
 
     Parameters
     ----------
@@ -52,11 +55,17 @@ def estimate(
         "guaranteed" is a finite-sample bound. "auto" is calibrated by experiment, and never wider.
     confidence : float, default 0.95
         The confidence level of the interval.
-    behaviour : StrategyLike or "estimate", optional
-        The logging strategy, used if the episodes have no probabilities. "estimate" takes them
-        from action counts, even if they were logged.
+    behaviour : StrategyLike, scikit-learn classifier or "estimate", optional
+        The logging strategy, used if the episodes have no probabilities. A classifier of the action
+        estimates them, even if they were logged. So does "estimate", by counts or by boosting.
+    model : scikit-learn regressor, optional
+        Fitted for each action to a numeric matrix of the states' fields, however few the states.
+        The default is histogram gradient boosting that starts from a linear model.
+    full_support : bool, default False
+        Declares that the logger never gave a legal action probability 0. That narrows the interval
+        if the logged probabilities vary.
     seed : int, sequence of int or SeedSequence, default 0
-        Seeds the assignment of episodes to cross-fitting folds.
+        Seeds the assignment of episodes to cross-fitting folds, and the models.
 
     Returns
     -------
@@ -66,10 +75,13 @@ def estimate(
     Raises
     ------
     TypeError, ValueError
-        If an argument is invalid, `episodes` is empty, a return is outside `return_range`, or
-        neither `episodes` nor `behaviour` provides the logger's probabilities.
+        If an argument is invalid, `episodes` is empty, a return is outside `return_range`,
+        neither `episodes` nor `behaviour` provides the logger's probabilities, or `improve_policy`
+        learnt `target` from `episodes`.
     """
-    options = EstimationOptions(return_range, gamma, method, interval, confidence, behaviour, seed)
+    options = EstimationOptions(
+        return_range, gamma, method, interval, confidence, behaviour, seed, model, full_support
+    )
     return Estimator(LoggedDataset(episodes, options)).estimate_target(target).result
 
 
@@ -82,7 +94,9 @@ def compare(
     method: str = "auto",
     interval: str = "auto",
     confidence: float = 0.95,
-    behaviour: StrategyLike | str | None = None,
+    behaviour: Any = None,
+    model: Any = None,
+    full_support: bool = False,
     seed: Seed = 0,
     logger: str = LOGGER_NAME,
 ) -> Comparison[LogEstimate]:
@@ -96,7 +110,7 @@ def compare(
         The log.
     targets : mapping of str to StrategyLike or str
         The targets by name.
-    return_range, gamma, method, interval, confidence, behaviour, seed
+    return_range, gamma, method, interval, confidence, behaviour, model, full_support, seed
         As in `estimate`.
     logger : str, default "logging policy"
         The name of the first row, which holds the mean logged return.
@@ -115,7 +129,9 @@ def compare(
         raise TypeError(f"targets must map names to strategies, got {type(targets).__name__}")
     if logger in targets:
         raise ValueError(f"logger={logger!r} is also a key of targets; rename one of them")
-    options = EstimationOptions(return_range, gamma, method, interval, confidence, behaviour, seed)
+    options = EstimationOptions(
+        return_range, gamma, method, interval, confidence, behaviour, seed, model, full_support
+    )
     estimator = Estimator(LoggedDataset(episodes, options))
     estimates = {logger: estimator.estimate_logger()}
     for name, target in targets.items():

@@ -8,6 +8,7 @@ import numpy as np
 from mcx._core.estimation import PerDecisionWeights
 from mcx.common.types import FloatArray
 from mcx.estimation.cross_fitting import CrossFitFolds
+from mcx.estimation.fitted_values import compute_residuals
 from mcx.estimation.importance_weights import ScaledArray, apply_exponent, compute_start_samples
 from mcx.estimation.intervals import PointEstimate
 from mcx.estimation.logged_dataset import LoggedDataset, Target, sum_by_cluster
@@ -75,6 +76,14 @@ class PointEstimators:
         correction = self.estimate_per_decision(residuals)
         return PointEstimate.from_samples(start_values).add_scaled(correction, 1)
 
+    def estimate_by_regression(
+        self, action_values: FloatArray
+    ) -> tuple[PointEstimate, PointEstimate]:
+        """Return the model's estimate and the doubly robust one, from values [step, action]."""
+        state_values, residuals = compute_residuals(self.dataset, self.target, action_values)
+        direct = PointEstimate.from_samples(state_values[self.dataset.start_indices])
+        return direct, direct.add_scaled(self.estimate_per_decision(residuals), 1)
+
     def evaluate_model(self, folds: CrossFitFolds, excluded_fold: int | None = None) -> ModelValues:
         """Evaluate the target in the empirical MDP. A non-tabular one is averaged by context."""
         dataset, policy = self.dataset, self.target.probabilities
@@ -113,11 +122,9 @@ class PointEstimators:
 
     def estimate_arrival_sum(self, values: FloatArray) -> PointEstimate:
         """Estimate the discounted sum of `values`, each earned before its step's action."""
-        starts = self.dataset.start_indices
-        at_start = PointEstimate.from_samples(values[starts])
+        at_start = PointEstimate.from_samples(values[self.dataset.start_indices])
         # The weight of arriving at a step is the weight of the previous step.
-        later = np.roll(values, -1)
-        later[starts - 1] = 0
+        later = self.dataset.shift_values(values)
         return at_start.add_scaled(self.estimate_per_decision(later), self._gamma)
 
     def get_samples(self, sampling: str) -> tuple[ScaledArray, ScaledArray]:

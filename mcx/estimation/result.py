@@ -21,7 +21,17 @@ class LogEstimate(Estimate):
     mean_weight : float
         The mean importance weight, whose expectation is 1.
     estimated_behaviour : bool
-        Whether the logger's probabilities were estimated from action counts.
+        Whether the logger's probabilities were estimated from the log.
+    fitted_behaviour : bool
+        Whether a classifier estimated them, and not action counts.
+    uses_regression : bool
+        Whether the method's model is a regression on the fields of the states, and not a table.
+    allows_barred_actions : bool
+        Whether the interval was widened for actions that the logger may have barred at some steps.
+    full_support : bool
+        The argument of `estimate`.
+    mixes_loggers : bool
+        Whether several loggers were weighted as one mixture, since some do not support the target.
     excluded_episodes : int
         The number of episodes left out because their logger does not support the target.
     """
@@ -33,6 +43,11 @@ class LogEstimate(Estimate):
     effective_episodes: float
     mean_weight: float
     estimated_behaviour: bool
+    fitted_behaviour: bool
+    uses_regression: bool
+    allows_barred_actions: bool
+    full_support: bool
+    mixes_loggers: bool = False
     excluded_episodes: int = 0
 
     @property
@@ -40,14 +55,25 @@ class LogEstimate(Estimate):
         """Properties of the log that affect the meaning of `value`."""
         notes = []
         if self.estimated_behaviour:
+            source = "by a classifier" if self.fitted_behaviour else "from action counts"
             notes.append(
-                "The logger's probabilities were estimated from action counts. They are valid only "
-                "if it depended on the logged state alone, and no interval is guaranteed."
+                f"The logger's probabilities were estimated {source}. That assumes "
+                "no hidden confounder: the logger depended on the logged state alone. No interval "
+                "is guaranteed."
             )
-        if self.excluded_episodes:
+        if self.full_support:
+            notes.append("full_support=True: the logger is assumed never to have barred an action.")
+        elif self.allows_barred_actions:
             notes.append(
-                f"{self.excluded_episodes:,} episodes were left out, because their logger does not "
-                "support the target."
+                "The logger's probabilities vary, so the interval allows for actions that it barred "
+                "at some steps. If it barred none, full_support=True gives a narrower one."
+            )
+        if self.mixes_loggers or self.excluded_episodes:
+            remedy = f"its {self.excluded_episodes:,} episodes were left out"
+            notes.append(
+                "A logger does not support the target, so "
+                f"{'the loggers were weighted as one mixture' if self.mixes_loggers else remedy}. "
+                "That assumes that loggers were assigned at random."
             )
         return *notes, *super().notes
 
@@ -55,9 +81,10 @@ class LogEstimate(Estimate):
         value = "not identified" if math.isnan(self.value) else self._format_number(self.value)
         low, high = map(self._format_number, (self.low, self.high))
         kind = " guaranteed" if self.interval == "guaranteed" else ""
+        model = ", by regression" if self.uses_regression else ""
         return [
             f"Value {value}, {format_percentage(self.confidence)}{kind} interval "
-            f"{low} to {high} (method: {self.method})",
+            f"{low} to {high} (method: {self.method}{model})",
             f"{self.episodes:,} episodes, which count as {self.effective_episodes:,.0f} "
             "effective episodes for this target.",
         ]

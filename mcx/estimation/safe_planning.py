@@ -20,7 +20,7 @@ _MIN_VISITS = 3  # of an action that gains probability
 # The errors of separate contexts average out, so each needs only this fraction of the whole
 # policy's required score.
 _CONTEXT_SCORE_RATIO = 0.15
-_MAX_LOSS = 0.005  # as a fraction of the return range; a larger loss must be improbable
+MAX_LOSS = 0.005  # as a fraction of the return range; a larger loss must be improbable
 # Prior sample sizes, with which a variance is pooled with that of the enclosing level.
 _CONTEXT_PRIOR_COUNT = 10
 _PAIR_PRIOR_COUNT = 30
@@ -92,7 +92,7 @@ class SafePlanner:
             adjustments = (posterior.means - values) * self._span * (self._visits > 0)
             if (model := self._evaluate_policy(policy, adjustments)) is None:
                 break
-        is_safe = best.gain - self._min_score * best.gain_error > -_MAX_LOSS
+        is_safe = best.gain - self._min_score * best.gain_error > -MAX_LOSS
         return best.policy if best.gain > 0 and is_safe else None
 
     def _evaluate_policy(self, policy: FloatArray, adjustments: FloatArray) -> ModelValues | None:
@@ -117,13 +117,18 @@ class SafePlanner:
         residuals /= self._span
         squares = self._sum_by_pair(residuals**2) * self._mean_scale * self._sample_sizes
         noise = self._pool_variances(squares)
-        pair_noise = (squares + _PAIR_PRIOR_COUNT * noise) / (self._degrees + _PAIR_PRIOR_COUNT)
+        # A sample variance is less precise for heavy tails. It would also discount each pair that
+        # differs from the others, since one rare outcome moves both the mean and the variance.
+        kurtosis = np.sum(self._sum_by_pair(residuals**4) / noise**2) / self._visits.sum()
+        prior_count = _PAIR_PRIOR_COUNT * max(kurtosis, 1)
+        pair_noise = (squares + prior_count * noise) / (self._degrees + prior_count)
         corrections, correction_variances = self._estimate_model_bias(policy, residuals)
         sizes = self._sample_sizes
         scale = np.sqrt(noise)
         means, variances, log_bayes_factor = compute_posterior(
             Observations(
                 dataset.pair_contexts,
+                dataset.pair_actions,
                 (values + corrections) / scale,
                 noise * sizes / (pair_noise + correction_variances * sizes),
                 np.log(np.maximum(self._logger, 1e-12)),

@@ -179,6 +179,7 @@ def _convert_columns(table: LogTable, verify_order: bool) -> dict[str, Any]:
     arguments["terminated"] = read_terminated(table, rows)
 
     dtype = next((column.dtype for column in table.get_columns("state")), None)
+    arguments["state_names"] = [column.name for column in table.get_columns("state")] or None
     state_labels, states = _read_labels(table.pop_columns("state"), len(rewards))
     if column := table.pop_column("final_state"):
         state_labels, arguments["final_states"] = _read_final_states(

@@ -123,6 +123,33 @@ def compute_step_probabilities(
     return _evaluate_pairs(strategy, episodes, None, pairs[rows], masks[rows], locate)[inverse]
 
 
+def compute_state_table(
+    strategy: Strategy, episodes: Episodes, states: Labels, actions: Labels, legal: BoolArray | None
+) -> FloatArray:
+    """Return the probabilities [state, action] in `states`, which are those of `episodes`.
+
+    `legal` has their masks, if there are any. The rest of a row belongs to other actions.
+    """
+    _validate_episode_labels(strategy, episodes)
+    legal = legal if strategy.uses_masks else None
+    all_actions = strategy.actions if legal is None else actions
+    if all_actions is not None and not strategy.may_be_partial:
+        table = strategy.compute_probabilities(states, all_actions, legal)
+        columns = {action: column for column, action in enumerate(all_actions)}
+        return np.pad(table, [(0, 0), (0, 1)])[:, [columns.get(each, -1) for each in actions]]
+    lookup = make_lookup(strategy, None, None)
+    values: list[float] = []
+    try:
+        values.extend(
+            validate_probability(lookup(state, action), "strategy's probability", True)
+            for state in states
+            for action in actions
+        )
+    except Exception as error:
+        raise annotate_error(error, f"state {states[len(values) // len(actions)]!r:.200}")  # noqa: B904
+    return np.reshape(values, (len(states), len(actions)))
+
+
 def _evaluate_pairs(
     strategy: Strategy,
     episodes: Episodes,

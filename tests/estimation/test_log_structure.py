@@ -282,7 +282,7 @@ def test_a_sampling_method_fits_no_model(monkeypatch):
     def raise_error(*arguments):
         raise AssertionError("the log was split into folds")
 
-    monkeypatch.setattr("mcx.estimation.estimator.CrossFitFolds", raise_error)
+    monkeypatch.setattr("mcx.estimation.diagnostics.CrossFitFolds", raise_error)
     actions = np.arange(1000) % 2
     log = make_bandit_log(actions, actions, 0.5)
     assert estimate_rate(log, [[0.2, 0.8]], method="weighted").value == pytest.approx(0.8)
