@@ -35,13 +35,14 @@ def read_action_masks(
     )
     all_actions = list(dict.fromkeys(action for mask in masks for action in mask))
     width, *other_widths = set(map(len, masks))
-    # The same [0, 1] in every row is taken as two labels.
-    if (
-        set(all_actions) <= {0, 1}
-        and width > 1
-        and not other_widths
-        and set(masks) not in ({(0, 1)}, {(1, 0)})
-    ):
+    are_flags = set(all_actions) <= {0, 1} and width > 1 and not other_widths
+    if are_flags and set(masks) <= {(0, 1), (1, 0)}:
+        # These may list both actions. They do if all are alike, or as flags bar a logged action.
+        is_flagged = [[mask[1] == label for label in action_labels] for mask in masks]
+        are_flags = (
+            len(set(masks)) > 1 and np.array(is_flagged)[filled_codes, actions[filled]].all()
+        )
+    if are_flags:
         masks, all_actions = [np.flatnonzero(mask).tolist() for mask in masks], list(range(width))
     column.reject_rows(
         np.array([*(not mask for mask in masks), False])[codes], lambda _: "no action is legal"

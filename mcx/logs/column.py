@@ -20,12 +20,14 @@ from mcx.logs.label_parsing import (
     normalize_strings,
     parse_literals,
     parse_text,
+    rewrite_numbers,
 )
-from mcx.logs.number_parsing import match_cells, parse_numbers, parse_sort_keys, try_cast
+from mcx.logs.number_parsing import Notation, match_cells, parse_numbers, parse_sort_keys, try_cast
 
 type EncodedLabels = tuple[Labels, IndexArray]  # the distinct labels, and each row's index
 
 TEXT_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+_LITERAL_START = r"^([-+.]*\d|TRUE$|FALSE$)"
 
 
 @dataclass
@@ -36,6 +38,7 @@ class LogColumn:
     name: Any
     cells: Any  # an Arrow chunked array or a NumPy object array; an empty cell is null or NaN
     dtype: type | None
+    notation: Notation
     source_names: Sequence[str] = ("source",)
     source_offsets: Sequence[int] = (0,)  # the index of each source's first row
     is_from_text: bool = False  # from a CSV or JSON file, so its strings are normalised
@@ -71,6 +74,8 @@ class LogColumn:
     def encode_cells(self, rows: IndexArray | None = None) -> tuple[list[Any], IndexArray]:
         """Return the distinct cells of `rows`, not yet parsed, and each row's index into them."""
         column = self if rows is None else replace(self, cells=self.cells.take(rows))
+        if rows is not None and self._is("dictionary"):  # it would keep the other rows' cells
+            column.cells = column.cells.cast(pa.string())
         if self._is_scalar():
             encoded = column._encode_dictionary()
             return encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
@@ -86,26 +91,54 @@ class LogColumn:
         except TypeError as error:
             raise ValueError(str(error)) from None
 
-    def to_labels(self, check_spelling: bool = True) -> EncodedLabels:
+    def to_labels(self, check_spelling: bool = True, allows_missing: bool = False) -> EncodedLabels:
+        """Return the labels. If `allows_missing`, that of an empty cell is None."""
+        if allows_missing and (is_missing := self._find_missing_cells()).any():
+            rows = np.flatnonzero(~is_missing)
+            labels, codes = self._convert_labels(rows, check_spelling) if len(rows) else ([], rows)
+            all_codes = np.full(len(is_missing), len(labels), np.int32)
+            all_codes[rows] = codes
+            return [*labels, None], all_codes
         if self._is("floating"):
             self.reject_rows(self.find_empty_cells(), lambda _: "the cell is empty")
         elif not (self.none_is_label and self.parameter in ("state", "action")):
             self.check_no_empty_cells()
         if (integers := self._to_small_integers()) is not None:
             return range(integers.max() + 1), integers
-        cells, codes = self.encode_cells()
+        return self._convert_labels(None, check_spelling)
+
+    def _find_missing_cells(self) -> BoolArray:
+        """Return the empty cells, blank text from a file, and markers such as NA among numbers."""
+        is_missing = self.find_empty_cells()
+        if not self.is_from_text or self.dtype is str or (text := self.to_text()) is None:
+            return is_missing
+        text = pc.utf8_upper(pc.utf8_trim_whitespace(text.fill_null("")))
+        is_missing = is_missing | np.asarray(pc.equal(text, ""))
+        is_marker = np.asarray(pc.is_in(text, pa.array(MISSING_MARKERS)))
+        if is_marker.any() and (match_cells(text, _LITERAL_START) | is_missing | is_marker).all():
+            return np.asarray(is_missing | is_marker)
+        return np.asarray(is_missing)
+
+    def _convert_labels(self, rows: IndexArray | None, check_spelling: bool) -> EncodedLabels:
+        cells, codes = self.encode_cells(rows)
+        is_text = self.is_untyped and not self._is("boolean")
+        if is_text and self.notation.decimal and self.dtype is not str:
+            cells = rewrite_numbers(cells, self.notation.decimal)
         try:
             if self.dtype:
                 values = convert_labels(cells, self.dtype)
-            elif self.is_untyped and not self._is("boolean"):
+            elif is_text:
                 values = parse_literals(cells) or parse_text(cells, check_spelling)
             elif self.is_from_text:
                 values = normalize_strings(cells, check_spelling)
             else:
                 values = cells
+            if self.is_from_text and not self.dtype and "" in values:
+                raise CellError(values.index(""), "the cell is empty")
         except CellError as error:
             code, description = error.args
-            self.raise_error(int(np.argmax(codes == code)), description)
+            row = int(np.argmax(codes == code))
+            self.raise_error(row if rows is None else rows[row], description)
         labels, merged = encode_labels(values)
         return labels, codes if len(labels) == len(values) else merged[codes]
 
@@ -178,10 +211,14 @@ class LogColumn:
         # As unsigned, a negative value is out of range too.
         return integers if len(integers) > integers.view(np.uint32).max(initial=0) else None
 
-    def _convert[T](self, parse: Callable[[Any], T], convert: Callable[[Any], T]) -> T:
+    def _convert[T](self, parse: Callable[[Any, Notation], T], convert: Callable[[Any], T]) -> T:
         self.check_no_empty_cells()
         try:
-            return convert(self.cells) if (text := self.to_text()) is None else parse(text)
+            return (
+                convert(self.cells)
+                if (text := self.to_text()) is None
+                else parse(text, self.notation)
+            )
         except CellError as error:
             self.raise_error(*error.args)
 
@@ -231,4 +268,10 @@ def _normalize_array(cells: Any) -> Any:
         chunks = [_normalize_array(chunk.dictionary).take(chunk.indices) for chunk in cells.chunks]
         parts = [part for chunk in chunks for part in chunk.chunks]
         return pa.chunked_array(parts, None if parts else pa.null())
+    if pa.types.is_decimal(cells.type) and cells.type.bit_width < 128:  # few kernels take those
+        return cells.cast(pa.decimal128(cells.type.precision, cells.type.scale))
+    if isinstance(cells.type, pa.BaseExtensionType) and not pa.types.is_nested(
+        cells.type.storage_type
+    ):
+        return np.fromiter(cells.to_pylist(), object, len(cells))
     return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells

@@ -18,8 +18,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mcx.logs.column import TEXT_DICTIONARY
-from mcx.logs.log_file import LogFile
-from mcx.logs.selection import NUMBER_PARAMETERS, TIME, Columns, ColumnSelection, normalize_name
+from mcx.logs.log_file import EmptyFileError, LogFile
+from mcx.logs.selection import (
+    DEFAULT_EPISODE,
+    NUMBER_PARAMETERS,
+    TIME,
+    Columns,
+    ColumnSelection,
+    normalize_name,
+)
 
 _DELIMITERS = ",;\t|"
 _MAX_HEADER_LINE = 100
@@ -39,10 +46,14 @@ class _Layout:
 
 
 def read_csv(file: LogFile, selection: ColumnSelection) -> Columns:
-    layout = _find_header(file, {normalize_name(name) for _, name in selection.required})
+    names = {normalize_name(key[1]) for key in selection.required if key != DEFAULT_EPISODE}
+    layout = _find_header(file, names)
     samples = layout.first_row + [""] * len(layout.header)
     indices = selection.resolve(layout.header, samples, str(file.path))
-    types = dict.fromkeys(indices.values(), pa.float64())
+    # Semicolons often go with decimal commas, and then 1.250 needs a closer look.
+    decimal = selection.notation.decimal
+    has_points = decimal == "." or (decimal is None and layout.delimiter != ";")
+    types = dict.fromkeys(indices.values(), pa.float64() if has_points else pa.string())
     for (parameter, _), index in indices.items():
         if parameter not in NUMBER_PARAMETERS:
             is_time = parameter in ("step", TIME)
@@ -56,7 +67,9 @@ def read_csv(file: LogFile, selection: ColumnSelection) -> Columns:
     if table is None or line_count not in (None, len(table)):
         table = _parse_irregular(file, layout, list(types), has_padded_quotes)
     if len(table) > 1 and _TOTALS_ROW.match(last_line):
-        table = _remove_totals_row(file, table, [str(indices[key]) for key in selection.required])
+        table = _remove_totals_row(
+            file, table, [str(indices[key]) for key in selection.required if key in indices]
+        )
     return {key: table[str(index)] for key, index in indices.items()}
 
 
@@ -74,7 +87,7 @@ def _find_header(file: LogFile, expected_names: set[str]) -> _Layout:
             if score > best_score:
                 best, best_score = _Layout(delimiter, row, reader.line_num, []), score
     if best is None:
-        raise ValueError(f"{file.path} is empty: it has no header row")
+        raise EmptyFileError(f"{file.path} is empty: it has no header row")
     return best
 
 

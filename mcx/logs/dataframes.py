@@ -1,5 +1,6 @@
 """Read the selected columns of a pandas, Polars or Arrow table."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ lazy import polars as pl
 
 from mcx.data.dataframe_export import NONE_IS_A_LABEL
 from mcx.logs.column import LogColumn, LogTable
-from mcx.logs.selection import Columns, ColumnSelection
+from mcx.logs.selection import TIME, ColumnKey, Columns, ColumnSelection
 
 
 def read_dataframe(source: Any, selection: ColumnSelection) -> LogTable:
@@ -28,7 +29,9 @@ def read_dataframe(source: Any, selection: ColumnSelection) -> LogTable:
             f"got {type(source).__name__}"
         )
     return LogTable(
-        LogColumn(*key, cells, selection.get_dtype(*key), none_is_label=none_is_label)
+        LogColumn(
+            *key, cells, selection.get_dtype(*key), selection.notation, none_is_label=none_is_label
+        )
         for key, cells in columns.items()
     )
 
@@ -50,14 +53,20 @@ def _read_pandas(frame: Any, selection: ColumnSelection) -> Columns:
 
 def _read_polars(frame: Any, selection: ColumnSelection) -> Columns:
     def convert_series(series: Any) -> Any:
-        return np.fromiter(series, object) if series.dtype.is_object() else series.to_arrow()
+        has_no_arrow_type = series.dtype.is_object() or series.dtype in (pl.Int128, pl.UInt128)
+        return np.fromiter(series, object) if has_no_arrow_type else series.to_arrow()
 
     schema = frame.collect_schema()
-    samples = [pa.date32() if dtype.is_temporal() else None for dtype in schema.dtypes()]
+    is_scalar = [not (dtype.is_nested() or dtype.is_object()) for dtype in schema.dtypes()]
+    samples = [pa.string() if flag else None for flag in is_scalar]
     indices = selection.resolve(schema.names(), samples, "source")
-    # Selected by index, since Polars reads a name such as "*" or "^a$" as a pattern.
-    distinct = sorted(set(indices.values()))
-    collected = frame.select(pl.nth(distinct)).collect()
-    return {
-        key: convert_series(collected.to_series(distinct.index(i))) for key, i in indices.items()
-    }
+
+    def collect_columns(keys: list[ColumnKey]) -> Columns:
+        # Selected by index, since Polars reads a name such as "*" or "^a$" as a pattern.
+        distinct = sorted({indices[key] for key in keys})
+        table = frame.select(pl.nth(distinct)).collect()
+        return {key: convert_series(table.to_series(distinct.index(indices[key]))) for key in keys}
+
+    with suppress(pl.exceptions.PolarsError):  # an unused column of a lazy frame may be invalid
+        return collect_columns(list(indices))
+    return collect_columns([key for key in indices if key[0] != TIME])

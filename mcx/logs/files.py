@@ -2,7 +2,8 @@
 
 import glob
 import re
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ lazy import pyarrow.parquet as pq
 from mcx.logs.column import LogColumn, LogTable
 from mcx.logs.csv_format import read_csv
 from mcx.logs.json_format import read_json
-from mcx.logs.log_file import FORMATS_BY_SUFFIX, LogFile, get_format_suffix
+from mcx.logs.log_file import EmptyFileError, LogFile, is_log_file
 from mcx.logs.selection import NUMBER_PARAMETERS, TIME, ColumnKey, Columns, ColumnSelection
 
 
@@ -26,22 +27,31 @@ def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTa
             f"source={str(source)!r} mixes formats: {files[0].path} and {other.path}. "
             "Pass a glob pattern that matches one format"
         )
-    partitions = [_parse_partitions(file.path, source) for file in files]
-    parts = [_read_file(file, selection, p) for file, p in zip(files, partitions, strict=True)]
-    names = [str(file.path) for file in files]
+    names, parts = [], []
+    for file in files:
+        try:
+            constants, stored = selection.split_constants(_parse_partitions(file.path, source))
+            parts.append(_read_file(file, stored, constants))
+            names.append(str(file.path))
+        except EmptyFileError:
+            if not parts and file is files[-1]:
+                raise
     row_counts = [len(next(iter(part.values()))) for part in parts]
     columns = {}
-    for key in dict.fromkeys(key for part in parts for key in part):
+    keys = dict.fromkeys(key for part in parts for key in part)
+    for key in dict.fromkeys(key for key in [*selection.required, *keys] if key in keys):
         lacking = [name for name, part in zip(names, parts, strict=True) if key not in part]
-        if not lacking:
+        with suppress(ValueError) if key[0] == TIME else nullcontext():  # it is only checked
+            if lacking:
+                raise ValueError(
+                    f"{lacking[0]}: {key[0]} column {key[1]!r} is missing from the header row, but "
+                    f"other files have it; pass {key[0]}=False to ignore it"
+                )
             columns[key] = _concatenate([part[key] for part in parts], key, names)
-        elif key[0] != TIME:
-            raise ValueError(
-                f"{lacking[0]}: {key[0]} column {key[1]!r} is missing from the header row, but "
-                f"other files have it; pass {key[0]}=False to ignore it"
-            )
     file_format = files[0].file_format
-    types = {getattr(cells, "type", None) for cells in columns.values()} - {pa.bool_()}
+    types = {getattr(columns[key], "type", None) for key in columns if key[0] != TIME} - {
+        pa.bool_()
+    }
     # If even the rewards of a JSON file are strings, the labels' types are unknown.
     is_untyped = file_format == "csv" or (file_format == "json" and types == {pa.string()})
     offsets = [0, *accumulate(row_counts[:-1])]
@@ -50,10 +60,11 @@ def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTa
             *key,
             cells,
             selection.get_dtype(*key),
+            selection.notation,
             names,
             offsets,
-            is_from_text=file_format != "parquet" or key[1] in partitions[0],
-            is_untyped=is_untyped or key[1] in partitions[0],
+            is_from_text=file_format != "parquet" or key in constants,
+            is_untyped=is_untyped or key in constants,
         )
         for key, cells in columns.items()
     )
@@ -62,24 +73,29 @@ def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTa
 def _list_paths(source: Path) -> list[Path]:
     """Return the files in natural order (part-2 before part-10). An existing path is no pattern."""
     if source.is_dir():
-        paths = [
-            path
-            for path in source.rglob("*")
-            if get_format_suffix(path) in FORMATS_BY_SUFFIX
-            and not any(part.startswith(("_", ".")) for part in path.relative_to(source).parts)
-        ]
+        paths = [path for path in _list_visible(source.rglob("*"), source) if is_log_file(path)]
     elif source.exists():
         return [source]
     else:
         # The longest existing prefix is literal, so that a directory may be named "logs [old]".
         root = next(parent for parent in source.parents if parent.exists())
-        matches = glob.glob(str(source.relative_to(root)), root_dir=root, recursive=True)
-        paths = [root / match for match in matches]
-    if not (paths := [path for path in paths if path.is_file()]):
+        pattern = source.relative_to(root)
+        matches = [root / each for each in glob.glob(str(pattern), root_dir=root, recursive=True)]
+        paths = _list_visible(matches, root) or [path for path in matches if path.is_file()]
+    if not paths:
         raise FileNotFoundError(
             f"source={str(source)!r} matches no CSV, JSON Lines or Parquet file"
         )
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), str(path)))
+
+
+def _list_visible(paths: Iterable[Path], root: Path) -> list[Path]:
+    """Return the files among `paths`, without such as _SUCCESS."""
+    return [
+        path
+        for path in paths
+        if path.is_file() and not any(part[0] in "_." for part in path.relative_to(root).parts)
+    ]
 
 
 def _parse_partitions(path: Path, source: Path) -> dict[str, str]:
@@ -88,15 +104,12 @@ def _parse_partitions(path: Path, source: Path) -> dict[str, str]:
     return {name: unquote(value) for name, separator, value in pairs if separator}
 
 
-def _read_file(file: LogFile, selection: ColumnSelection, partitions: dict[str, str]) -> Columns:
-    stored = replace(
-        selection,
-        required=[key for key in selection.required if key[1] not in partitions],
-        dtypes={name: dtype for name, dtype in selection.dtypes.items() if name not in partitions},
-    )
+def _read_file(
+    file: LogFile, selection: ColumnSelection, constants: dict[ColumnKey, str]
+) -> Columns:
     read = {"csv": read_csv, "json": read_json, "parquet": _read_parquet}[file.file_format]
     try:
-        columns = read(file, stored)
+        columns = read(file, selection)
     except UnicodeError as error:
         raise ValueError(
             f"cannot read {file.path} with encoding={file.encoding!r}: {error}. Pass the file's "
@@ -105,11 +118,10 @@ def _read_file(file: LogFile, selection: ColumnSelection, partitions: dict[str, 
     except (pa.ArrowException, OSError, RecursionError) as error:
         raise ValueError(f"cannot read {file.path} as {file.file_format}: {error}") from None
     row_count = len(next(iter(columns.values())))
-    for key in selection.required:
-        if (value := partitions.get(key[1])) is not None:
-            cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
-            columns[key] = pa.chunked_array([pa.repeat(cell, row_count)])
-    return {key: columns[key] for key in [*selection.required, *columns]}
+    for key, value in constants.items():
+        cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
+        columns[key] = pa.chunked_array([pa.repeat(cell, row_count)])
+    return columns
 
 
 def _read_parquet(file: LogFile, selection: ColumnSelection) -> Columns:

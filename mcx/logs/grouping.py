@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 
 from mcx.common.types import BoolArray, IndexArray
 from mcx.logs.column import LogColumn, LogTable
-from mcx.logs.selection import TIME, normalize_name
+from mcx.logs.selection import TIME, ColumnSelection, normalize_name
 
 # Other names that contain "time", such as dwell_time, count only if their values are dates.
-_CLOCK_NAME = re.compile(r"t|ts|time|(time_?)?step(_?(index|idx|id|number|num|no))?|.*timestamp.*")
+_CLOCK_NAME = re.compile(r"t|ts|time|(time)?step(index|idx|id|number|num|no)?|.*timestamp.*")
+_FLAG_TEXT = r"(?i)^\s*([01](\.0)?|true|false|yes|no|[ynft])\s*$"
+_MAX_STEP_GAP = 10
+_MIN_FALLING_STEPS = 6
 _MIN_UNIX_TIME = 10**9
 
 
@@ -53,10 +56,12 @@ class EpisodeRows:
         return result
 
 
-def group_rows(table: LogTable, row_count: int, verify_order: bool) -> EpisodeRows:
+def group_rows(table: LogTable, row_count: int, selection: ColumnSelection) -> EpisodeRows:
     episode, step = table.pop_column("episode"), table.pop_column("step")
-    if episode is None or not row_count:
+    if not row_count or not any(parameter == "episode" for parameter, _ in selection.required):
         return EpisodeRows(np.ones(row_count, np.int64))
+    if episode is None:
+        return _split_at_flags(table, step)
     ids = episode.to_ids()
     run_starts = np.flatnonzero(np.append(True, ids[1:] != ids[:-1]))
     run_lengths, run_ids = np.diff(run_starts, append=row_count), ids[run_starts]
@@ -67,32 +72,54 @@ def group_rows(table: LogTable, row_count: int, verify_order: bool) -> EpisodeRo
             order = None if step else np.argsort(ids, kind="stable")
             rows = EpisodeRows(np.bincount(ids), order, may_reuse_ids=step is None)
     if step:
-        return _sort_by_step(rows, ids, step, is_grouped=len(rows.lengths) == len(run_ids))
-    if verify_order:
+        is_grouped = len(rows.lengths) == len(run_ids)
+        return _sort_by_step(rows, ids, step, is_grouped, is_default="step" in selection.optional)
+    if "step" in selection.optional:
         is_confirmed = _check_time_order(rows, table.pop_columns(TIME))
         if rows.may_reuse_ids and not is_confirmed and not table.get_columns("terminated"):
             _check_ids_across_files(episode, ids)
     return rows
 
 
-def _sort_by_step(
-    rows: EpisodeRows, ids: IndexArray, column: LogColumn, is_grouped: bool
-) -> EpisodeRows:
-    steps, *alternatives = column.to_sort_keys()
-    for other in alternatives:
-        column.reject_rows(
-            steps != other,
-            lambda row, other=other: (  # type: ignore[misc]
-                f"the date order is ambiguous: {steps[row].astype('M8[D]')} or "
-                f"{other[row].astype('M8[D]')}? Write dates as YYYY-MM-DD"
-            ),
+def _split_at_flags(table: LogTable, step: LogColumn | None) -> EpisodeRows:
+    """End an episode at each row that is terminated or truncated, and at the end of the log."""
+    columns = table.get_columns("terminated", "truncated")
+    is_last = np.any([_read_flags(column) for column in columns], axis=0)
+    if not any(column.parameter == "terminated" for column in columns) or not is_last.any():
+        columns[0].raise_error(
+            0,
+            "there is no episode column, and no flag marks a terminated episode. Name the column of "
+            "ids as episode=, or pass episode=None if each row is a one-step episode",
         )
-    if is_grouped and not rows.compare_with_previous(np.less_equal, steps).any():
+    rows = EpisodeRows(
+        np.diff(np.append(np.flatnonzero(is_last[:-1]), len(is_last) - 1), prepend=-1)
+    )
+    if step:
+        step.reject_rows(
+            rows.compare_with_previous(np.less_equal, step.to_sort_keys()[0]),
+            lambda _: "the step does not increase, but no flag ends the episode. Pass episode=",
+        )
+    return rows
+
+
+def _sort_by_step(
+    rows: EpisodeRows, ids: IndexArray, column: LogColumn, is_grouped: bool, is_default: bool
+) -> EpisodeRows:
+    steps, *alternatives = readings = column.to_sort_keys()
+    if is_grouped and not any(rows.compare_with_previous(np.less_equal, x).any() for x in readings):
         return rows
     ranks = np.asarray(pc.rank(pa.array(steps), tiebreaker="dense")).astype(np.int64)
     episodes = np.repeat(np.arange(len(rows.lengths)), rows.lengths) if is_grouped else ids
     keys = ranks + episodes.astype(np.int64) * (ranks.max() + 1)
     rows = replace(rows, order=np.argsort(keys))
+    for other in alternatives:
+        if rows.compare_with_previous(np.less, other).any():
+            row = int(np.argmax(steps != other))
+            column.raise_error(
+                row,
+                f"the date order is ambiguous: {steps[row].astype('M8[D]')} or "
+                f"{other[row].astype('M8[D]')}? Pass date_format, such as '%m/%d/%Y'",
+            )
     if (is_repeated := rows.compare_with_previous(np.equal, steps)).any():
         first, second = np.flatnonzero(keys == keys[is_repeated.argmax()])[:2]
         column.raise_error(
@@ -100,32 +127,61 @@ def _sort_by_step(
             f"step {steps[second]} is repeated: the episode has it in row {first + 1} of the log "
             "too. Is the episode id used twice?",
         )
+    if is_default and not _is_clock(steps, rows):
+        column.reject_rows(
+            rows.compare_with_previous(np.less, np.arange(len(steps))),
+            lambda _: (
+                "the column is ambiguous: it would reorder the rows, but does not count steps. Pass "
+                f"step={column.name!r} to sort by it, or step=False to keep the order of the rows"
+            ),
+        )
     return rows
 
 
+def _is_date(times: NDArray[Any]) -> bool:
+    return times.dtype.kind == "M" or (times.dtype.kind in "iuf" and times.min() >= _MIN_UNIX_TIME)
+
+
+def _is_clock(steps: NDArray[Any], rows: EpisodeRows) -> bool:
+    """Return whether `steps` are times, or start alike in most episodes, or are close integers."""
+    if _is_date(steps) or steps.dtype.kind not in "iuf":
+        return True
+    first_steps = rows.sort(steps)[rows.ends - rows.lengths]
+    starts_alike = 2 * np.count_nonzero(first_steps == first_steps.min()) > len(first_steps) > 1
+    mean_gap = (steps[rows.last_rows] - first_steps).sum() / len(steps)
+    return bool(starts_alike or (mean_gap <= _MAX_STEP_GAP and (steps % 1 == 0).all()))
+
+
 def _check_time_order(rows: EpisodeRows, columns: list[LogColumn]) -> bool:
-    """Return whether a time column confirms the row order. Raise if they only contradict it."""
-    conflict = None
-    for column in columns:
+    """Return whether a time column confirms the row order. Raise if columns only contradict it.
+
+    A time contradicts it if it ever falls, and any other column if it falls at every step: by 1, or
+    too often for chance.
+    """
+    conflict, later_count = None, int(rows.lengths.sum()) - len(rows.lengths)
+    for column in columns if later_count else ():
         try:
             readings = column.to_sort_keys()
         except ValueError, pa.ArrowException:
             continue
         for times in readings:
-            is_date = times.dtype.kind == "M" or (
-                times.dtype.kind in "iuf" and times.min() >= _MIN_UNIX_TIME
+            is_time = _is_date(times) or _CLOCK_NAME.fullmatch(normalize_name(column.name))
+            is_earlier = rows.compare_with_previous(np.less, times)
+            is_falling = is_earlier.sum() == later_count and (
+                is_time
+                or later_count >= _MIN_FALLING_STEPS
+                or (np.diff(rows.sort(times)) == -1).sum() >= later_count
             )
-            if is_date or _CLOCK_NAME.fullmatch(normalize_name(column.name)):
-                if (is_earlier := rows.compare_with_previous(np.less, times)).any():
-                    conflict = conflict or (column, int(is_earlier.argmax()))
-                elif rows.compare_with_previous(np.greater, times).any():
-                    return True
+            if is_falling or (is_time and is_earlier.any()):
+                conflict = conflict or (column, int(is_earlier.argmax()))
+            elif is_time and rows.compare_with_previous(np.greater, times).any():
+                return True
     if conflict:
         column, row = conflict
         column.raise_error(
             row,
-            f"the time is earlier than in the episode's previous row. Pass step={column.name!r} "
-            "to sort by this column, or step=False to keep the order of the rows",
+            "the order is ambiguous: the time is earlier than in the episode's previous row. Pass "
+            f"step={column.name!r} to sort by this column, or step=False to keep the order of the rows",
         )
     return False
 
@@ -151,6 +207,21 @@ def _check_ids_across_files(column: LogColumn, ids: IndexArray) -> None:
     )
 
 
+def check_default_flag(table: LogTable, has_episodes: bool) -> None:
+    """Drop a default `terminated` column of other values. Refuse one that may end episodes."""
+    for column in table.get_columns("terminated"):
+        if column.name != "terminated" and not column.match(_FLAG_TEXT).any() and column.to_text():
+            table.pop_column("terminated")
+        elif not (has_episodes or table.get_columns("final_state", "truncated")):
+            column.reject_rows(
+                ~_read_flags(column),
+                lambda _: (
+                    "it is ambiguous with episode=None, which makes each row an episode. Omit "
+                    "episode=None if the flag ends episodes, or pass terminated=False to ignore it"
+                ),
+            )
+
+
 def read_terminated(table: LogTable, rows: EpisodeRows) -> BoolArray | None:
     """Return whether each episode terminated, or None if no column says."""
     terminated, truncated = table.pop_column("terminated"), table.pop_column("truncated")
@@ -167,13 +238,17 @@ def _is_done_column(column: LogColumn) -> bool:
     return "done" in normalize_name(column.name)
 
 
-def _read_last_flags(column: LogColumn, rows: EpisodeRows) -> BoolArray:
-    """Read a flag that is set on an episode's last row only, or on all of its rows."""
+def _read_flags(column: LogColumn) -> BoolArray:
     try:
         labels, codes = replace(column, dtype=bool).to_labels()
     except ValueError as error:
         raise ValueError(f"{error}; pass {column.parameter}=False to ignore the column") from None
-    flags, last_rows = np.array(labels, bool)[codes], rows.last_rows
+    return np.array(labels, bool)[codes]
+
+
+def _read_last_flags(column: LogColumn, rows: EpisodeRows) -> BoolArray:
+    """Read a flag that is set on an episode's last row only, or on all of its rows."""
+    flags, last_rows = _read_flags(column), rows.last_rows
     last_flags: BoolArray = flags[last_rows]
     is_constant = not rows.compare_with_previous(np.not_equal, flags).any()
     # A flag on every row also results from one-step episodes whose ids are reused.

@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
 from itertools import batched
+from operator import getitem
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcx.logs.log_file import LogFile
+from mcx.logs.log_file import EmptyFileError, LogFile
 from mcx.logs.selection import Columns, ColumnSelection
 
 _BATCH_SIZE = 10_000
@@ -22,8 +25,11 @@ def read_json(file: LogFile, selection: ColumnSelection) -> Columns:
     header: dict[str, Any] = {}  # the last value of each key
     cells: dict[str, list[Any]] = {}
     row_count = 0
+    paths = {name for _, name in selection.required if isinstance(name, str) and "." in name}
     for records in batched(_iterate_records(file), _BATCH_SIZE, strict=False):
         for record in records:
+            for path in paths:
+                _copy_nested_value(record, path)
             header |= record
         for key, sample in header.items():
             if key not in cells and selection.may_select(key, sample):
@@ -32,10 +38,16 @@ def read_json(file: LogFile, selection: ColumnSelection) -> Columns:
             column += [record.get(key) for record in records]
         row_count += len(records)
     if not row_count:
-        raise ValueError(f"{file.path} is empty: it has no records")
+        raise EmptyFileError(f"{file.path} is empty: it has no records")
     names = list(header)
     indices = selection.resolve(names, list(header.values()), str(file.path))
     return {key: _to_array(cells[names[index]]) for key, index in indices.items()}
+
+
+def _copy_nested_value(record: dict[str, Any], path: str) -> None:
+    """Make the value at a path such as "context.tier" a key of `record`, if it has one."""
+    with suppress(KeyError, TypeError):
+        record.setdefault(path, reduce(getitem, path.split("."), record))
 
 
 def _iterate_records(file: LogFile) -> Iterator[dict[str, Any]]:

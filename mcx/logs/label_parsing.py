@@ -1,11 +1,12 @@
 """Convert the text of CSV cells to labels."""
 
 import ast
+import math
 import re
 import unicodedata
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 # Missing values as R, SQL, pandas and spreadsheets write them.
 MISSING_MARKERS = frozenset(
@@ -17,6 +18,7 @@ _FLAGS: dict[Hashable, bool] = {
     **dict.fromkeys([0, "0", "0.0", "false", "no", "n", "f"], False),
 }
 _TUPLE_OF_LITERALS = re.compile(r"\(([-+\d.e,() ]|True|False|None|'[^'\\]*')*\)")
+_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][-+]?\d\d?\d?)?", re.ASCII)
 _THOUSANDS_MARK = re.compile(r"(?<=\d)[ ,'\u2019](?=\d{3}\b)")
 LITERAL_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
@@ -26,15 +28,16 @@ class CellError(ValueError):
 
 
 def normalize_text(text: str) -> str:
-    """Remove surrounding whitespace and NUL padding, and compose accents."""
-    return unicodedata.normalize("NFC", text.rstrip("\0").strip())
+    """Remove surrounding whitespace and NUL padding, make spaces plain, and compose accents."""
+    text = text.rstrip("\0").strip().replace("\xa0", " ").replace("\u202f", " ")
+    return unicodedata.normalize("NFC", text)
 
 
 def parse_literals(cells: list[str]) -> list[Hashable] | None:
     """Return the numbers, booleans or tuples that the distinct `cells` spell, or None.
 
-    One cell that is not the canonical form of its value, such as 007 or 1.10, shows that the
-    spelling is significant. So do two spellings of equal values, such as 1 and 1.0.
+    A leading zero, as in 007, shows that the spelling is significant. So do two spellings of equal
+    values, such as 1.1 and 1.10.
     """
     with suppress(ValueError):
         integers: list[Hashable] = list(map(int, cells))
@@ -50,23 +53,32 @@ def parse_literals(cells: list[str]) -> list[Hashable] | None:
 
 
 def _parse_literal(text: str) -> Hashable:
+    if number := _NUMBER.fullmatch(text):
+        if number.lastindex is None:
+            return int(text)
+        if math.isfinite(value := float(text)):
+            return value
     if text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]
-    value: Hashable
-    if _TUPLE_OF_LITERALS.fullmatch(text):
-        value = ast.literal_eval(text)
-    else:
-        value = float(text) if "." in text or "e" in text else int(text)
-    if repr(value) != text:
-        raise ValueError(f"{text!r} is not the canonical form of {value!r}")
-    return value
+    if _TUPLE_OF_LITERALS.fullmatch(text) and repr(label := ast.literal_eval(text)) == text:
+        return cast(Hashable, label)
+    raise ValueError(f"{text!r} is not a literal")
+
+
+def rewrite_numbers(cells: list[str], decimal: str) -> list[str]:
+    """If all `cells` are numbers with this decimal mark, return them as Python writes them."""
+    group = "," if decimal == "." else "."
+    pattern = re.compile(rf"-?(\d{{1,3}}([{group} ]\d\d\d)+|\d+)([{decimal}]\d+)?")
+    if not all(map(pattern.fullmatch, numbers := list(map(normalize_text, cells)))):
+        return cells
+    return [
+        text.translate({ord(group): None, ord(" "): None, ord(decimal): "."}) for text in numbers
+    ]
 
 
 def parse_text(cells: list[str], check_spelling: bool) -> list[Hashable]:
     """Normalise cells that are not all literals. Reject those that hide a column of numbers."""
     labels = normalize_strings(cells, check_spelling)
-    if "" in labels:
-        raise CellError(labels.index(""), "the cell is empty")
     others = [label for label in labels if label.upper() not in MISSING_MARKERS]
     if len(others) < len(labels) and parse_literals(others):
         index = next(i for i, label in enumerate(labels) if label.upper() in MISSING_MARKERS)

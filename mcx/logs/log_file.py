@@ -28,7 +28,17 @@ _UNSUPPORTED_SIGNATURES = {
 }
 
 
-def get_format_suffix(path: Path) -> str:
+class EmptyFileError(ValueError):
+    """A file has no content, as a part that a job wrote with no rows."""
+
+
+def is_log_file(path: Path) -> bool:
+    """Return whether the name shows a format, or the content is Parquet."""
+    with path.open("rb") as stream:
+        return _get_format_suffix(path) in FORMATS_BY_SUFFIX or stream.read(4) == b"PAR1"
+
+
+def _get_format_suffix(path: Path) -> str:
     """Return the lower-case suffix, ignoring that of a compression codec."""
     return (Path(path.stem) if path.suffix.lower() in _CODECS_BY_SUFFIX else path).suffix.lower()
 
@@ -51,7 +61,7 @@ class LogFile:
                         f"cannot read {path}: it is {description}. source must be a CSV, JSON "
                         "Lines or Parquet file, or a dataframe loaded with another library"
                     )
-        by_suffix = FORMATS_BY_SUFFIX.get(get_format_suffix(path), "csv")
+        by_suffix = FORMATS_BY_SUFFIX.get(_get_format_suffix(path), "csv")
         return cls(path, "parquet" if signature.startswith(b"PAR1") else by_suffix, encoding)
 
     def open_utf8(self) -> Any:

@@ -4,7 +4,7 @@ import re
 import reprlib
 from contextlib import suppress
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mcx.common.types import BoolArray, FloatArray
-from mcx.common.validation import find_first
+from mcx.common.validation import check_choice, find_first
 from mcx.logs.label_parsing import CellError
 
 # Typographic minus, accounting negatives, trailing minus and boolean rewards.
 _REWRITES = {"\u2212": "-", r"^\((.*)\)$": r"-\1", r"^(.+)-$": r"-\1"}
-_REWRITES |= {"(?i)^true$": "1", "(?i)^false$": "0"}
+_REWRITES |= {"(?i)^(true|yes)$": "1", "(?i)^(false|no)$": "0"}
 # One currency symbol, before or after the digits: -$5, $-5, ($5), 5 $.
 _CURRENCY = r"^([-+\x{2212}(]?) *\p{Sc} *([^\p{Sc}]+)$|^([^\p{Sc}]*\d) *\p{Sc}(\)?)$"
 _NUMBER = (
@@ -41,6 +41,27 @@ _DATE_FORMATS = [
 _format_cell = reprlib.Repr(maxstring=100).repr
 
 
+class Notation(NamedTuple):
+    """The `decimal` and `date_format` of `read_episodes`."""
+
+    decimal: str | None = None
+    date_format: str | None = None  # one of _DATE_FORMATS, or like them
+
+    @classmethod
+    def parse(cls, decimal: Any, date_format: Any) -> Notation:
+        if decimal is not None:
+            check_choice("decimal", decimal, (".", ","))
+        if date_format is None:
+            return cls(decimal)
+        directives = re.findall("%[dmbByY]", date_format) if isinstance(date_format, str) else []
+        if sorted(re.sub("b", "m", each.lower()) for each in directives) != ["%d", "%m", "%y"]:
+            raise ValueError(
+                "date_format must give the order of day, month and year, such as '%m/%d/%Y', "
+                f"got {date_format!r}"
+            )
+        return cls(decimal, " ".join(directives))
+
+
 def try_cast(cells: Any, arrow_type: Any) -> Any:
     """Return `cells` as `arrow_type`, or None if a cell is not of that type."""
     with suppress(pa.ArrowInvalid):
@@ -58,9 +79,9 @@ def _reject_cells(cells: Any, is_invalid: BoolArray, description: str) -> None:
         raise CellError(row, f"{_format_cell(cells[row].as_py())} {description}")
 
 
-def parse_numbers(cells: Any) -> FloatArray:
+def parse_numbers(cells: Any, notation: Notation) -> FloatArray:
     """Parse a column that has either decimal points or decimal commas. Raise CellError."""
-    if (numbers := try_cast(cells, pa.float64())) is not None:
+    if notation.decimal != "," and (numbers := try_cast(cells, pa.float64())) is not None:
         return np.asarray(numbers)
     encoded = pc.dictionary_encode(cells).combine_chunks()
     codes = np.asarray(encoded.indices)
@@ -88,20 +109,28 @@ def parse_numbers(cells: Any) -> FloatArray:
         is_other = has_symbol & np.asarray(pc.not_equal(symbols, symbol))
         reject_cells(is_other, f"is in another currency than the column's {symbol!r}")
     is_comma = np.sum(~fits_point[codes]) > np.sum(~fits_comma[codes])
+    is_comma = is_comma if notation.decimal is None else notation.decimal == ","
     fits, group = (fits_comma, ".") if is_comma else (fits_point, ",")
+    if notation.decimal:
+        reject_cells(~fits, f"is not a number with decimal={notation.decimal!r}")
     reject_cells(~fits, "is ambiguous: the column has both decimal points and decimal commas")
-    # A cell such as 1,250 is valid in both notations. Only a cell such as 1,250.5 decides.
+    # A cell such as 1,250 is valid in both notations. Only a cell such as 1,250.5 decides, or $1,250.
     is_grouped = match_cells(text, f"[{group}]")
-    if (fits_point & fits_comma)[is_grouped].all():
-        decimal = "decimal point" if is_comma else "decimal comma"
-        reject_cells(is_grouped, f"is ambiguous: {group!r} may be a {decimal} or a thousands mark")
+    is_decided = notation.decimal or (not is_comma and match_cells(symbols, "[$£]").any())
+    if not is_decided and (fits_point & fits_comma)[is_grouped].all():
+        reject_cells(is_grouped, describe_ambiguous_mark(group))
     plain = pc.replace_substring_regex(text, f"[{group} '\u2019%]", "")
     values = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
     result: FloatArray = np.where(match_cells(text, "%"), values / 100, values)[codes]
     return result
 
 
-def parse_sort_keys(cells: Any) -> list[NDArray[Any]]:
+def describe_ambiguous_mark(mark: str) -> str:
+    decimal = "decimal point" if mark == "." else "decimal comma"
+    return f"is ambiguous: {mark!r} may be a {decimal} or a thousands mark. Pass decimal='.' or ','"
+
+
+def parse_sort_keys(cells: Any, notation: Notation) -> list[NDArray[Any]]:
     """Parse numbers or times. Return an array for each possible order of day, month and year."""
     if (values := try_cast(cells, pa.int64())) is not None:  # the usual case, which needs no trim
         return [np.asarray(values)]
@@ -109,10 +138,12 @@ def parse_sort_keys(cells: Any) -> list[NDArray[Any]]:
     for arrow_type in pa.int64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
         if (values := try_cast(cells, arrow_type)) is not None:
             return [np.asarray(values)]
-    return _parse_times(cells) if _TIME_START.match(cells[0].as_py()) else [parse_numbers(cells)]
+    if not _TIME_START.match(cells[0].as_py()):
+        return [parse_numbers(cells, notation)]
+    return _parse_times(cells, notation.date_format)
 
 
-def _parse_times(cells: Any) -> list[NDArray[Any]]:
+def _parse_times(cells: Any, date_format: str | None) -> list[NDArray[Any]]:
     # pandas.to_datetime is not used: it swaps the day and the month of a cell that does not fit.
     fields = pc.extract_regex(pc.utf8_normalize(cells, "NFKC"), _DATE_TIME).combine_chunks()
     _reject_cells(cells, np.asarray(fields.is_null()), "is not a date or time")
@@ -133,19 +164,20 @@ def _parse_times(cells: Any) -> list[NDArray[Any]]:
 
     dates = fields.field("date").dictionary_encode()
     texts, codes = dates.dictionary.to_pylist(), np.asarray(dates.indices)
-    days = np.array(
-        [[_parse_date(text, form) for text in texts] for form in _DATE_FORMATS], "M8[D]"
-    )
+    forms = ["", date_format] if date_format else _DATE_FORMATS
+    # No locale writes month.day.year.
+    if not date_format and any("." in text for text in texts):
+        forms = [form for form in forms if not form.startswith("%m")]
+    days = np.array([[_parse_date(text, form) for text in texts] for form in forms], "M8[D]")
     best = days[np.isnat(days).sum(axis=1).argmin()]
-    _reject_cells(cells, np.isnat(best)[codes], "is not a date in the format of the other rows")
+    expected = "that date_format gives" if date_format else "of the other rows"
+    _reject_cells(cells, np.isnat(best)[codes], f"is not a date in the format {expected}")
     # With a single date, only the time of day orders the rows.
     readings = np.unique(days[~np.isnat(days).any(axis=1)], axis=0) if len(texts) > 1 else [best]
     return [reading[codes] + nanoseconds for reading in readings]
 
 
 def _parse_date(text: str, date_format: str) -> date | None:
-    if "." in text and date_format.startswith("%m"):  # no locale writes month.day.year
-        return None
     with suppress(ValueError):
         return date.strptime(re.sub("[-/., ]+", " ", text), date_format)
     return None

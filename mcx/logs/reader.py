@@ -25,8 +25,15 @@ lazy from mcx.logs.action_masks import read_action_masks
 lazy from mcx.logs.column import EncodedLabels, LogColumn, LogTable
 lazy from mcx.logs.dataframes import read_dataframe
 lazy from mcx.logs.files import read_files
-lazy from mcx.logs.grouping import EpisodeRows, encode_integers, group_rows, read_terminated
+lazy from mcx.logs.grouping import (
+    EpisodeRows,
+    check_default_flag,
+    encode_integers,
+    group_rows,
+    read_terminated,
+)
 lazy from mcx.logs.minari import read_minari
+lazy from mcx.logs.number_parsing import Notation, describe_ambiguous_mark
 lazy from mcx.logs.selection import ColumnSelection
 
 type OptionalColumn = str | Literal[False] | None
@@ -34,6 +41,7 @@ type OptionalColumn = str | Literal[False] | None
 _MIN_ROWS_TO_RELEASE_MEMORY = 5_000_000  # Arrow keeps freed buffers, which NumPy cannot reuse
 _PROBABILITY_TOLERANCE = 1e-6  # the excess over 1 that float32 rounding can produce
 _DECIMAL_COMMA = r"^[^,]*,(\d\d?|\d{4,})\s*$|^\W*0,\d"  # a comma that is no thousands mark
+_DECIMAL_POINT = r"^\W*0\.\d"
 
 
 def read_episodes(
@@ -54,6 +62,8 @@ def read_episodes(
     logger: str | None = None,
     target_probabilities: str | Sequence[str] = (),
     dtypes: Mapping[str, type] | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
 ) -> Episodes:
     """Read a log that has one row for each step.
 
@@ -66,9 +76,11 @@ def read_episodes(
         A CSV, JSON Lines, JSON or Parquet file; a directory or glob pattern of such files; a
         pandas, Polars (eager or lazy) or Arrow table; or a Minari dataset.
     episode : str or None
-        Column of episode ids. If None, each row is a one-step episode.
+        Column of episode ids. If None, each row is a one-step episode. If the default column
+        is missing, the `terminated` and `truncated` flags end the episodes.
     state : str, list of str or None
-        Column of states. Several columns give tuples. If None, every row has the state 0.
+        Column of states. Several columns give tuples. In a list of columns, an empty cell is None.
+        If None, every row has the state 0.
     action : str or list of str
         Column of actions. Several columns give tuples.
     reward : str
@@ -87,7 +99,8 @@ def read_episodes(
         Encoding of a CSV or JSON file. By default UTF-8, or UTF-16 or UTF-32 if an uncompressed
         file starts with their byte order mark.
     action_mask : str or False, optional
-        Column that lists the legal actions, or holds a 0 or 1 for each integer action.
+        Column that lists the legal actions, or holds a 0 or 1 for each integer action. For Minari,
+        a key of the infos.
     cluster : str, optional
         Column that groups episodes which may be dependent, such as those of one user.
     logger : str, optional
@@ -97,6 +110,10 @@ def read_episodes(
         `compare` accept each column's name as a target.
     dtypes : mapping, optional
         The label type (str, int, float or bool) by column name. str takes text as written.
+    decimal : {".", ","}, optional
+        The decimal mark of numbers in text. Without it, an ambiguous one such as 1,250 is an error.
+    date_format : str, optional
+        The order of day, month and year in `step`, such as "%m/%d/%Y", if it is ambiguous.
 
     Returns
     -------
@@ -126,7 +143,7 @@ def read_episodes(
         for parameter, value in (extra | {"dtypes": dtypes}).items():
             if value:
                 raise ValueError(f"{parameter}={value!r} does not apply to a Minari dataset")
-        return read_minari(source, probability)
+        return read_minari(source, probability, action_mask)
 
     optional = {
         "step": step,
@@ -147,12 +164,17 @@ def read_episodes(
                 f"final_state={final_state!r} requires one state column, got {state!r}"
             )
         optional["final_state"] = False
-    selection = ColumnSelection(required, [p for p in optional if optional[p] is None], dtypes)
+    if episode is None and step is None:
+        optional["step"] = False
+    defaults = [parameter for parameter, name in optional.items() if name is None]
+    selection = ColumnSelection(required, defaults, dtypes, Notation.parse(decimal, date_format))
     if isinstance(source, str | os.PathLike):
         table = read_files(Path(source).expanduser().absolute(), selection, encoding)
     else:
         table = read_dataframe(source, selection)
-    arguments = _convert_columns(table, verify_order=step is None)
+    if terminated is None:
+        check_default_flag(table, has_episodes=episode is not None)
+    arguments = _convert_columns(table, selection, isinstance(state, list | tuple))
     if len(arguments["rewards"]) >= _MIN_ROWS_TO_RELEASE_MEMORY:
         pa.default_memory_pool().release_unused()
     return Episodes.from_codes(**arguments)
@@ -170,17 +192,19 @@ def _list_column_names(parameter: str, value: Any) -> list[Hashable]:
     return names
 
 
-def _convert_columns(table: LogTable, verify_order: bool) -> dict[str, Any]:
+def _convert_columns(
+    table: LogTable, selection: ColumnSelection, has_covariates: bool
+) -> dict[str, Any]:
     """Return the arguments of `Episodes.from_codes`."""
     _check_decimal_separators(table)
     rewards = _read_rewards(*table.pop_columns("reward"))
-    rows = group_rows(table, len(rewards), verify_order)
+    rows = group_rows(table, len(rewards), selection)
     arguments: dict[str, Any] = {"rewards": rows.sort(rewards), "lengths": rows.lengths}
     arguments["terminated"] = read_terminated(table, rows)
 
     dtype = next((column.dtype for column in table.get_columns("state")), None)
     arguments["state_names"] = [column.name for column in table.get_columns("state")] or None
-    state_labels, states = _read_labels(table.pop_columns("state"), len(rewards))
+    state_labels, states = _read_labels(table.pop_columns("state"), len(rewards), has_covariates)
     if column := table.pop_column("final_state"):
         state_labels, arguments["final_states"] = _read_final_states(
             column, dtype, state_labels, rows
@@ -213,11 +237,13 @@ def _convert_columns(table: LogTable, verify_order: bool) -> dict[str, Any]:
     return arguments
 
 
-def _read_labels(columns: list[LogColumn], row_count: int) -> EncodedLabels:
+def _read_labels(
+    columns: list[LogColumn], row_count: int, allows_missing: bool = False
+) -> EncodedLabels:
     """Return the label 0 for no column, a column's own labels, or tuples for several columns."""
-    if len(columns) < 2:
-        return columns[0].to_labels() if columns else ([0], np.zeros(row_count, np.int32))
-    parts = [column.to_labels() for column in columns]
+    parts = [column.to_labels(allows_missing=allows_missing) for column in columns]
+    if len(parts) < 2:
+        return parts[0] if parts else ([0], np.zeros(row_count, np.int32))
     codes = parts[0][1]
     for labels, part in parts[1:]:
         codes = encode_integers(codes.astype(np.int64) * len(labels) + part)
@@ -279,14 +305,21 @@ def _read_probabilities(column: LogColumn, allow_zero: bool) -> FloatArray:
 
 
 def _check_decimal_separators(table: LogTable) -> None:
-    """Reject a reward 1.250 or a CSV label 0,5 in a file whose numbers have decimal commas."""
+    """Reject a reward 1.250 or a CSV label 0,5, if the file may have decimal commas."""
     reward, *_ = numbers = table.get_columns("reward", "probability")
-    if not (reward.is_from_text and any(column.match(_DECIMAL_COMMA).any() for column in numbers)):
+    if reward.notation.decimal or reward.to_text() is None:
         return
-    is_grouped = reward.match(r"^\W*[1-9]\d?\d?\.\d\d\d\s*$")
-    if (is_grouped == reward.match("[.,]")).all():
-        description = "ambiguous: '.' may be a thousands mark, as probabilities have decimal commas"
-        reward.reject_rows(is_grouped, lambda row: f"{reward.cells[row]} is {description}")
+    has_commas = any(column.match(_DECIMAL_COMMA).any() for column in numbers)
+    has_points = any(column.match(_DECIMAL_POINT).any() for column in numbers)
+    is_grouped = reward.match(r"^\W*[1-9]\d?\d?\.\d\d\d\W*$")
+    # A program that writes three decimals does so in every cell.
+    is_plain = has_points or (is_grouped & ~reward.match(r"\p{Sc}")).all()
+    if (is_grouped == reward.match("[.,]")).all() and (has_commas or not is_plain):
+        reward.reject_rows(
+            is_grouped, lambda row: f"{reward.cells[row]} {describe_ambiguous_mark('.')}"
+        )
+    if not (has_commas and reward.is_from_text):
+        return
     for column in table.get_columns("state", "action"):
         is_inferred = column.is_untyped and not column.dtype
         is_numeric = is_inferred and column.match(r"^\s*-?\d+(\.\d\d\d)*(,\d+)?\s*$").all()
@@ -294,5 +327,5 @@ def _check_decimal_separators(table: LogTable) -> None:
             column.raise_error(
                 row,
                 f"{column.cells[row]} is ambiguous: it may be text or a number, as the file has "
-                "decimal commas. Write decimal points, or declare the column as str in dtypes",
+                "decimal commas. Pass decimal=',', or declare the column as str in dtypes",
             )

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import pyarrow as pa
 
-from mcx.logs.number_parsing import DATE
+from mcx.logs.number_parsing import DATE, Notation
 
 type ColumnKey = tuple[str, Any]  # (parameter, column name)
 type Columns = dict[ColumnKey, Any]  # each an Arrow chunked array or a NumPy object array
@@ -20,33 +20,45 @@ DEFAULT_NAMES = {
     "final_state": ["final_state"],
     "action_mask": ["action_mask"],
 }
+DEFAULT_EPISODE = ("episode", "episode")  # if it is missing, flags delimit the episodes
 NUMBER_PARAMETERS = ("reward", "probability", "target_probabilities")
 # The parameter of the columns that are read only to verify the row order when `step` is absent.
 TIME = "time"
-_TIME_NAME = re.compile(r"time|date|step|(\b|_)(t|ts|at)(\b|_)", re.IGNORECASE)
+_SORTABLE_TEXT = re.compile(rf"\s*([-+.]?\d|{DATE})")
 _MISSING_COLUMN_HINTS = {
-    "episode": "; pass episode=None if each row is a one-step episode",
+    "episode": (
+        "; name a flag that ends each episode as terminated=, or pass episode=None if each row is a "
+        "one-step episode"
+    ),
     "state": "; pass state=None if all rows have the same state",
     "probability": "; pass probability=None if none were logged",
 }
 
 
 def normalize_name(name: object) -> str:
-    return str(name).strip().casefold()
+    """Return `name` without case, spaces, underscores and hyphens between words."""
+    return re.sub(r"(?<=[^\W_])[-_\s]+(?=[^\W_])", "", str(name).strip().casefold())
 
 
-def _may_hold_times(name: object, sample: object) -> bool:
-    is_temporal = isinstance(sample, pa.DataType) and pa.types.is_temporal(sample)
-    return bool(is_temporal or _TIME_NAME.search(str(name)) or re.match(DATE, str(sample).strip()))
+def _may_order_rows(sample: object) -> bool:
+    """Whether a column may hold numbers or times. `sample` is its Arrow type or one cell."""
+    if isinstance(sample, pa.DataType):
+        return bool(
+            pa.types.is_primitive(sample)
+            or pa.types.is_decimal(sample)
+            or "string" in str(sample)[:12]
+        )
+    return not isinstance(sample, dict | list) and bool(_SORTABLE_TEXT.match(str(sample)))
 
 
 @dataclass(frozen=True)
 class ColumnSelection:
-    """The columns to read: those that the caller named, and those in DEFAULT_NAMES."""
+    """The columns to read, and how to parse them: the caller's, and those in DEFAULT_NAMES."""
 
     required: Sequence[ColumnKey]
     optional: Collection[str]
     dtypes: Mapping[Any, type]
+    notation: Notation
 
     def get_dtype(self, parameter: str, name: Any) -> type | None:
         dtypes = {normalize_name(key): dtype for key, dtype in self.dtypes.items()}
@@ -56,7 +68,22 @@ class ColumnSelection:
         """Whether `resolve` could select the column `name`, for formats without a header."""
         names = [required for _, required in self.required]
         names += [default for parameter in self.optional for default in DEFAULT_NAMES[parameter]]
-        return normalize_name(name) in map(normalize_name, names) or _may_hold_times(name, sample)
+        is_checked = "step" in self.optional and _may_order_rows(sample)
+        return is_checked or normalize_name(name) in map(normalize_name, names)
+
+    def split_constants[T](self, constants: Mapping[str, T]) -> tuple[dict[ColumnKey, T], Self]:
+        """Return the selected columns among `constants`, and the selection of the others."""
+        values = {normalize_name(name): value for name, value in constants.items()}
+        defaults = [(each, name) for each in self.optional for name in DEFAULT_NAMES[each][:1]]
+        keys = [key for key in [*self.required, *defaults] if normalize_name(key[1]) in values]
+        return {key: values[normalize_name(key[1])] for key in keys}, replace(
+            self,
+            required=[key for key in self.required if key not in keys],
+            optional=set(self.optional) - {parameter for parameter, _ in keys},
+            dtypes={
+                k: dtype for k, dtype in self.dtypes.items() if normalize_name(k) not in values
+            },
+        )
 
     def resolve(
         self, header: Sequence[Any], samples: Sequence[object], source_name: str
@@ -76,18 +103,24 @@ class ColumnSelection:
                 f"{'' if matches else _MISSING_COLUMN_HINTS.get(parameter, '')}"
             )
 
-        indices = {key: find_column(*key) for key in self.required}
+        is_unnumbered = DEFAULT_EPISODE in self.required and "episode" not in normalized
+        required = [key for key in self.required if not (is_unnumbered and key == DEFAULT_EPISODE)]
+        indices = {key: find_column(*key) for key in required}
         for name in self.dtypes.keys() - {part for key in self.required for part in key}:
             find_column("dtypes", name)
         unused = [i for i in range(len(header)) if i not in indices.values()]
         for parameter in self.optional:
-            name, *synonyms = DEFAULT_NAMES[parameter]
-            names = [name] if name in normalized else []
-            names += [other for other in synonyms for i in unused if normalized[i] == other]
-            if names:
-                indices[parameter, names[0]] = find_column(parameter, names[0])
+            # A state may include the step.
+            candidates = range(len(header)) if parameter == "step" else unused
+            names = [normalized[i] for i in candidates]
+            if name := next(
+                (x for x in DEFAULT_NAMES[parameter] if normalize_name(x) in names), None
+            ):
+                indices[parameter, name] = find_column(parameter, name)
         parameters = {parameter for parameter, _ in indices}
-        if "step" in self.optional and "step" not in parameters and "episode" in parameters:
-            time_indices = [i for i in unused if _may_hold_times(header[i], samples[i])]
-            indices |= {(TIME, header[i]): i for i in time_indices}
+        if is_unnumbered and not parameters & {"terminated", "truncated"}:
+            find_column(*DEFAULT_EPISODE)
+        if "step" in self.optional and "step" not in parameters:
+            others = [i for i in unused if i not in indices.values()]
+            indices |= {(TIME, header[i]): i for i in others if _may_order_rows(samples[i])}
         return indices

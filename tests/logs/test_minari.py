@@ -61,3 +61,24 @@ def test_missing_final_observation_raises(minari):
     )
     with pytest.raises(ValueError, match="episode 0 has 2 observations for 2 actions; expected 3"):
         mcx.read_episodes(dataset)
+
+
+def test_action_masks_are_read_from_the_infos(minari):
+    masks = np.array([[1, 1, 0, 0], [0, 1, 1, 0], [0, 0, 0, 1]], np.int8)
+    buffer = minari.data_collector.EpisodeBuffer(
+        observations=[0, 1, 2],
+        actions=[0, 2],
+        rewards=[0.0, 1.0],
+        terminations=[False, False],
+        truncations=[False, True],
+        infos={"action_mask": list(masks)},
+    )
+    dataset = minari.create_dataset_from_buffers(
+        "test/masks-v0", [buffer], env=gym.make("FrozenLake-v1"), data_format="arrow"
+    )
+    log = mcx.read_episodes(dataset)
+    assert np.array_equal(log.action_masks.table[log.action_masks.indices], masks[:2])
+    assert log.final_legal_actions.tolist() == [{3}]
+    assert mcx.read_episodes(dataset, action_mask=False).action_masks is None
+    with pytest.raises(ValueError, match="action_mask='legal' is missing"):
+        mcx.read_episodes(dataset, action_mask="legal")
