@@ -9,13 +9,15 @@ from mcx.common.intervals import Range
 from mcx.mdp.objectives import AverageReward, Objective
 from mcx.policies.strategies import Strategy, StrategyLike, as_strategy
 from mcx.runners.backends.evaluators import Estimator, open_evaluator
-from mcx.runners.backends.held_out_evaluation import EvaluationBackend
+from mcx.runners.backends.held_out_evaluation import MARGIN_LENGTHS, EvaluationBackend
 from mcx.runners.backends.streams import find_last_step, uses_records
 from mcx.runners.budget import Budget
 from mcx.runners.certificate import CONFIDENCE
 from mcx.runners.run import Run
 from mcx.runners.sampling_config import SamplingConfig
 from mcx.runners.training_driver import Phase, Phases
+
+ROUGH_STREAM_RATIO = 16
 
 
 @dataclass
@@ -33,11 +35,11 @@ class Measurer:
         strategies: Sequence[StrategyLike],
         objective: Objective,
         end: Budget,
-        stream_ratio: int = 1,
+        is_rough: bool = False,
     ) -> Phases[Estimator | None]:
         """Play `strategies` on common random numbers, unless `end` leaves too little room.
 
-        `stream_ratio` multiplies the number of streams, if the strategies run on records.
+        If `is_rough`, streams are shorter and batches larger. That is faster, but may pass `end`.
         """
         run, budget, count = self.run, end.subtract(self.run), len(strategies)
         resolved = list(map(as_strategy, strategies))
@@ -53,13 +55,15 @@ class Measurer:
         ):
             return None
         config = replace(self.config, seed=self.seeds.spawn(1)[0])
-        expected_count = stream_ratio * int(
+        expected_count = (ROUGH_STREAM_RATIO if is_rough else 1) * int(
             min(budget.episodes / count, budget.steps / (round_steps or 1))
         )
         with open_evaluator(
             config, resolved, objective, expected_count=expected_count
         ) as evaluator:
-            yield Phase(EvaluationBackend(evaluator, budget), end)
+            yield Phase(
+                EvaluationBackend(evaluator, budget, 1 if is_rough else MARGIN_LENGTHS), end
+            )
             if evaluator.round_count < 2:
                 return None
             return evaluator.create_estimator(CONFIDENCE, self.return_range)

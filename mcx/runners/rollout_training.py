@@ -30,7 +30,6 @@ COMPARISON_DIVISORS = 16, 4, 1  # of the budget, at which a network meets its su
 # Noise may carry a network past its best, so a few earlier ones are measured beside the last.
 SCREENING_DIVISOR = 40
 SCREENING_CONFIDENCE = 0.9999  # one-sided, for each of many
-SCREENING_STREAM_RATIO = 16  # a rough comparison can afford shorter streams, which are faster
 SNAPSHOT_STRIDE = 2  # in epochs
 
 
@@ -141,7 +140,7 @@ class RolloutTraining:
             return
         config = replace(self.config, max_steps=min(self.config.max_steps, share))
         estimator = yield from replace(self.measurer, config=config).measure(
-            [policy, *earlier], self.objective, end, SCREENING_STREAM_RATIO
+            [policy, *earlier], self.objective, end, is_rough=True
         )
         if estimator is None:
             return

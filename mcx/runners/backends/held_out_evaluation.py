@@ -10,8 +10,14 @@ MARGIN_LENGTHS = 8  # mean round lengths; it keeps all but the last round within
 class EvaluationBackend:
     """The `Backend` of a phase that learns nothing. `budget` counts from the start of the phase."""
 
-    def __init__(self, evaluator: Evaluator | TrajectoryEvaluator, budget: Budget) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator | TrajectoryEvaluator,
+        budget: Budget,
+        margin: int = MARGIN_LENGTHS,
+    ) -> None:
         self.evaluator = evaluator
+        self.margin = margin
         self.budget = budget
         self.target_count = 0  # of rounds; timing may interrupt a batch, but must not resize it
         if isinstance(evaluator, TrajectoryEvaluator):
@@ -34,7 +40,10 @@ class EvaluationBackend:
 
     def advance(self, checkpoints: Checkpoints) -> None:
         if self.evaluator.round_count >= self.target_count:
-            count = count_rounds(self.evaluator, Budget(*checkpoints[0].tolist()), MARGIN_LENGTHS)
+            count = min(
+                count_rounds(self.evaluator, Budget(*checkpoints[0].tolist()), 1),
+                count_rounds(self.evaluator, self.budget, self.margin),
+            )
             self.target_count = self.evaluator.round_count + count
         self.evaluator.advance(self.target_count)
 

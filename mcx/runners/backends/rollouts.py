@@ -28,7 +28,6 @@ from mcx.runners.sampling_config import SamplingConfig
 
 EPOCH_COUNT = 50
 ITERATION_COUNT = 1500
-MIN_ITERATION_TICKS = 1
 MAX_ITERATION_TICKS = 64
 MIN_RUN_TICKS = 8000  # more blocks mean fewer ticks, of which a long rollout needs many
 MAX_RECORD_BYTES = 2**30  # of all blocks
@@ -101,7 +100,7 @@ class RolloutBackend:
             run_ticks = self.tick_count / self.progress
         stream_count = self.block_count * TILE_SIZE
         tick_count = min(
-            max(int(run_ticks / ITERATION_COUNT), MIN_ITERATION_TICKS),
+            max(int(run_ticks / ITERATION_COUNT), 1),
             MAX_ITERATION_TICKS,
             (budget.steps - totals.steps) // (self.block_count * TICK_STEPS) + 1,
             (budget.episodes - totals.episodes) // stream_count,
