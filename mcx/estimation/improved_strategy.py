@@ -1,5 +1,6 @@
 """The tabular strategy that `improve_policy` returns."""
 
+import math
 from collections.abc import Hashable, Sequence
 from itertools import repeat
 from typing import final
@@ -14,7 +15,7 @@ from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.common.validation import find_first
 from mcx.estimation.learnt_strategy import LearntStrategy
 from mcx.estimation.logged_dataset import LoggedDataset
-from mcx.policies.strategies import Mask
+from mcx.policies.base_strategy import Lookup, Mask, make_row_lookup
 
 
 @final
@@ -61,12 +62,24 @@ class ImprovedStrategy(LearntStrategy):
         """Return the probabilities [state, action]. See `Strategy.compute_probabilities`."""
         rows = self._compute_rows(states, actions, mask)
         if (row := find_first(np.isnan(rows).any(axis=1))) is not None:
-            raise ValueError(
-                f"the strategy defers to the logger in state {states[row]!r:.200}, where the log does "
-                "not determine its probabilities. Ask the logger there, or pass it to improve_policy "
-                "as behaviour"
-            )
+            raise _make_deferral_error(states[row])
         return rows
+
+    def _make_lookup(self, actions: Labels | None) -> Lookup:
+        columns = self._require_actions(actions)
+
+        def compute_row(state: Hashable, mask: bytes | None) -> list[float]:
+            legal = None if mask is None else np.frombuffer(mask, bool)[None]
+            return list(self._compute_rows([state], columns, legal)[0].tolist())
+
+        read_row = make_row_lookup(compute_row, columns)
+
+        def lookup(state: Hashable, action: Hashable, mask: bytes | None = None) -> float:
+            if math.isnan(probability := read_row(state, action, mask)):
+                raise _make_deferral_error(state)
+            return probability
+
+        return lookup
 
     def _compute_rows(self, states: Labels, actions: Labels, mask: Mask) -> FloatArray:
         columns = _find_indices(self._action_indices, actions)
@@ -135,6 +148,13 @@ class ImprovedStrategy(LearntStrategy):
         entries = self._table[contexts, columns]
         probabilities = self._probabilities[entries]
         return probabilities if entries.all() and not np.isnan(probabilities).any() else None
+
+
+def _make_deferral_error(state: Hashable) -> ValueError:
+    return ValueError(
+        f"the strategy defers to the logger in state {state!r:.200}, where the log does not "
+        "determine its probabilities. Ask the logger, or pass it to improve_policy as behaviour"
+    )
 
 
 def _find_indices[Key](indices: dict[Key, int], keys: Sequence[Key]) -> IndexArray:

@@ -17,7 +17,7 @@ from mcx.estimation.difference import estimate_difference
 from mcx.estimation.estimator import Estimator
 from mcx.estimation.folds import assign_folds
 from mcx.estimation.improved_strategy import ImprovedStrategy
-from mcx.estimation.logged_dataset import LoggedDataset
+from mcx.estimation.logged_dataset import MAX_FEW_STATES, LoggedDataset
 from mcx.estimation.options import EstimationOptions
 from mcx.estimation.safe_planning import SafePlanner
 from mcx.estimation.scoring_strategy import ScoringStrategy
@@ -28,12 +28,13 @@ from mcx.policies.strategies import Strategy
 _SMALL_LOG_EPISODES = 1000
 _MIN_HELD_OUT_EPISODES = 10
 _LISTED_CHANGE_COUNT = 5
-# The share of episodes with an imputed probability: for a reliable gain, and for any imputation.
+# The share of episodes with an imputed probability: for a reliable gain or a kept logger, and for
+# a changed strategy that does not defer.
 _MAX_RELIABLE_IMPUTED_SHARE = 0.01
-_MAX_IMPUTED_SHARE = 0.25
+_MAX_IMPUTED_SHARE = 0.15
 _DEFERRAL_NOTE = (
-    "The strategy defers to the logger in rare and new states, and raises ValueError if it is asked "
-    "there. Pass the logging strategy as behaviour to complete it."
+    "The strategy defers to the logger in rare and new states, and raises ValueError if it is "
+    "asked there. Pass the logging strategy as behaviour to complete it."
 )
 
 
@@ -108,8 +109,8 @@ def improve_policy(
 
     A fifth of the episodes or clusters, or as few as a tenth in a small log, are held out to
     estimate the gain. The others choose the strategy, by planning on their empirical MDP. If the
-    states are too many for counts, cross-validation chooses among that plan, the logger, one action,
-    shallow trees and the best action by a regression.
+    states are too many for counts, cross-validation chooses among that plan, the logger, one
+    action, shallow trees and the best action by a regression.
 
     Parameters
     ----------
@@ -161,10 +162,7 @@ class _Improver:
         self._max_depth = max_depth
         self._is_training = _select_training_episodes(dataset)
         self._held_out = dataset.episodes[~self._is_training]
-        self._logger = logger = TabulatedLogger(dataset, self._is_training)
-        self._defers = (
-            dataset.has_many_states and logger.imputed_share > _MAX_RELIABLE_IMPUTED_SHARE
-        )
+        self._logger = TabulatedLogger(dataset, self._is_training)
 
     def improve(self) -> Improvement:
         dataset, options, count = self._dataset, self._options, len(self._held_out)
@@ -173,91 +171,95 @@ class _Improver:
                 f"there is too little data: {count} of the {len(dataset.episodes):,} episodes "
                 f"can be held out, and estimating a gain requires {_MIN_HELD_OUT_EPISODES}"
             )
-        level = format_percentage(options.confidence)
+        level, policy = format_percentage(options.confidence), self._plan_table()
         cause = f"there is too little data to show a better strategy at {level} confidence"
-        policy = None
-        if self._max_depth is None and (self._logger.is_exact or not self._defers):
-            policy = SafePlanner(
-                dataset, self._is_training, self._logger.probabilities, options
-            ).plan()
         if dataset.may_regress or options.model is not None or self._max_depth is not None:
-            dataset.check_regression_size()
             training = LoggedDataset(
                 dataset.episodes[self._is_training], options, uses_features=True
             )
             selector = StrategySelector(training, self._max_depth)
             kind = selector.select_kind(None if policy is None else _cross_fit_planner(training))
-            cause = f"no strategy beat it in cross-validation, at {level} confidence"
             if kind is None:
-                policy = None
-            elif kind != "table":
-                return self._report_scoring(
-                    ScoringStrategy(dataset, training, selector.fit_scorer(kind))
+                return self._keep_logger(
+                    f"no strategy beat it in cross-validation, at {level} confidence"
                 )
+            if kind != "table":
+                scorer = selector.fit_scorer(kind)
+                return self._report_scoring(ScoringStrategy(dataset, training, scorer))
+        elif dataset.has_many_states:
+            cause += " by counts, and a regression needs scikit-learn and a log within its limits"
         return self._keep_logger(cause) if policy is None else self._report_table(policy)
+
+    def _plan_table(self) -> FloatArray | None:
+        logger = self._logger
+        is_unknown = not logger.is_exact and self._should_defer(_MAX_IMPUTED_SHARE)
+        if is_unknown or self._max_depth is not None:
+            return None
+        return SafePlanner(
+            self._dataset, self._is_training, logger.probabilities, self._options
+        ).plan()
+
+    def _should_defer(self, max_share: float) -> bool:
+        """Whether an even division of unlogged probabilities would misrepresent the logger."""
+        has_few_states = len(self._dataset.episodes.vocabulary.states) <= MAX_FEW_STATES
+        return not has_few_states and self._logger.imputed_share > max_share
 
     def _report_scoring(self, strategy: ScoringStrategy) -> Improvement:
         dataset = self._dataset
         gain = self._estimate_gain(strategy, uses_features=True)
         if gain.high < 0:
             return self._keep_logger(_describe_loss(gain))
-        policy = dataset.select_logged(dataset.tabulate_steps("strategy", strategy))[
-            dataset.pair_steps
-        ]
-        logger = dataset.summary.min_probability
-        changed_states = np.unique(dataset.context_states[dataset.pair_contexts[policy != logger]])
         strategy.remember_episodes(dataset.episodes)
-        return Improvement(
-            strategy,
-            gain,
-            None,
-            len(changed_states),
-            _summarize_changes(dataset, logger, policy)[1],
-        )
+        table = dataset.tabulate_steps("strategy", strategy)
+        logger, policy = dataset.summary.min_probability, dataset.select_logged(table)
+        changes = _summarize_changes(dataset, logger, policy[dataset.pair_steps])
+        return Improvement(strategy, gain, None, *changes)
 
     def _report_table(self, policy: FloatArray) -> Improvement:
-        strategy, gain = self._measure_table(policy)
+        strategy, gain = self._measure_table(policy, self._should_defer(_MAX_IMPUTED_SHARE))
         reason = None
         if self._logger.is_exact and gain.high < 0:
             return self._keep_logger(_describe_loss(gain))
         if not self._logger.is_exact and gain.low <= 0:
-            reason = _describe_approximation("the held-out episodes show no significant gain")
+            reason = "Keep the logger: the held-out episodes show no significant gain over it."
         strategy.remember_episodes(self._dataset.episodes)
         changes = _summarize_changes(self._dataset, self._logger.probabilities, policy)
         return Improvement(strategy, gain, reason, *changes)
 
     def _keep_logger(self, cause: str) -> Improvement:
+        defers = self._should_defer(_MAX_RELIABLE_IMPUTED_SHARE)
         reason = f"The logger is returned unchanged, because {cause}."
-        if not (self._logger.is_exact or self._defers):
-            reason = _describe_approximation(cause)
-        return Improvement(*self._measure_table(None), reason, 0, ())
+        if not (self._logger.is_exact or defers):
+            reason = (
+                f"Keep the logger: {cause}. The strategy only approximates it, by its action "
+                "frequencies in each state."
+            )
+        return Improvement(*self._measure_table(None, defers), reason, 0, ())
 
-    def _measure_table(self, policy: FloatArray | None) -> tuple[ImprovedStrategy, Estimate]:
+    def _measure_table(
+        self, policy: FloatArray | None, defers: bool
+    ) -> tuple[ImprovedStrategy, Estimate]:
         """Return the strategy of `policy`, or else of the logger, and its gain."""
         dataset, logger = self._dataset, self._logger
-        weights = (
-            np.ones(len(dataset.actions)) if logger.action_shares is None else logger.action_shares
-        )
         probabilities = logger.probabilities if policy is None else policy
-        if self._defers and not logger.is_exact:
+        if defers and not logger.is_exact:
             probabilities = np.full(len(probabilities), np.nan)
-        strategy = ImprovedStrategy(dataset, probabilities, None if self._defers else weights)
+        strategy = ImprovedStrategy(dataset, probabilities, None if defers else logger.fill_weights)
         gain = Estimate(0.0, 0.0, 0.0, self._options.confidence, len(self._held_out), 0.0)
-        if policy is not None or not (logger.is_exact or self._defers):
+        if policy is not None or not (logger.is_exact or defers):
             gain = self._estimate_gain(strategy, uses_features=False)
-        if logger.is_exact and self._options.behaviour is None and not self._defers:
+        if logger.is_exact and self._options.behaviour is None and not defers:
             gain = _add_imputation_margin(gain, dataset, logger.imputed_share)
         return strategy, gain
 
     def _estimate_gain(self, strategy: Strategy, uses_features: bool) -> Estimate:
         """Estimate the value of `strategy` minus the logger's."""
-        options = self._options
+        span, confidence = self._options.span, self._options.confidence
         if len(self._held_out) == 0:
             doubts = ("no episode could be held out.",)
-            return Estimate(
-                0.0, -options.span, options.span, options.confidence, 0, 0.0, doubts=doubts
-            )
-        estimator = Estimator(LoggedDataset(self._held_out, options, uses_features=uses_features))
+            return Estimate(0.0, -span, span, confidence, 0, 0.0, doubts=doubts)
+        held_out = LoggedDataset(self._held_out, self._options, uses_features=uses_features)
+        estimator = Estimator(held_out)
         estimates = {
             "the strategy": estimator.estimate_target(strategy),
             "the logger": estimator.estimate_logger(),
@@ -280,13 +282,6 @@ def _describe_loss(gain: Estimate) -> str:
     return f"the planned strategy lost {-gain.value:.3g} on the held-out episodes"
 
 
-def _describe_approximation(cause: str) -> str:
-    return (
-        f"Keep the logger: {cause}. The strategy only approximates it, by its action frequencies in "
-        "each state."
-    )
-
-
 def _select_training_episodes(dataset: LoggedDataset) -> BoolArray:
     """Hold out one fold of five, or of up to ten in a small log, where planning needs the rest."""
     count = len(dataset.episodes)
@@ -297,7 +292,7 @@ def _select_training_episodes(dataset: LoggedDataset) -> BoolArray:
 
 
 def _add_imputation_margin(gain: Estimate, dataset: LoggedDataset, share: float) -> Estimate:
-    """Widen `gain` for the `share` of episodes in which an imputed probability changes the action."""
+    """Widen `gain` for the `share` of episodes whose action an imputed probability changes."""
     doubt = (
         f"in about {format_percentage(share, 2)} of its episodes the strategy needs a logger "
         "probability that was never logged. Pass the logging strategy as behaviour."
@@ -333,4 +328,5 @@ def _summarize_changes(
         )
         for pair, context in zip(pairs[largest], contexts[largest], strict=True)
     )
-    return len(np.unique(dataset.context_states[contexts])), changes
+    changed_contexts = dataset.pair_contexts[policy != logger]
+    return len(np.unique(dataset.context_states[changed_contexts])), changes

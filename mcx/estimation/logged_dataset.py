@@ -32,8 +32,8 @@ lazy from mcx.estimation.regression import fit_logger
 
 ROUNDING_TOLERANCE = 0.02  # on a sum or mean of probabilities that were rounded for logging
 EQUALITY_TOLERANCE = 1e-3  # probabilities within this relative difference count as equal
+MAX_FEW_STATES = 100
 _FORCED_STEP_WEIGHT = 1e-3
-_MAX_FEW_STATES = 64  # for each step of the longest episode
 
 
 class Target(NamedTuple):
@@ -99,7 +99,7 @@ class LoggedDataset:
         self.context_count = len(self.context_states)
 
         # Regression generalises less well, and costs more, the longer the episodes are.
-        state_limit = max(_MAX_FEW_STATES, math.sqrt(episodes.steps)) * episodes.lengths.max()
+        state_limit = max(MAX_FEW_STATES, math.sqrt(episodes.steps)) * episodes.lengths.max()
         self.has_many_states = bool(len(vocabulary.states) > state_limit)
         if uses_features is None:
             is_identifier = not isinstance(vocabulary.states[0], tuple | float)
@@ -107,7 +107,7 @@ class LoggedDataset:
         self.uses_regression = uses_features and options.method in MODEL_METHODS
         self.has_features = uses_features or options.classifier is not None
         if self.has_features:
-            self.check_regression_size()
+            self._check_regression_size()
         self.is_counted = options.is_estimated and not self.has_features
         self.is_fitted = options.is_estimated and self.has_features
 
@@ -122,7 +122,7 @@ class LoggedDataset:
         has_few_fields = not isinstance(state, tuple) or len(state) <= MAX_REGRESSION_FIELDS
         return has_few_fields and self.episodes.steps * len(self.actions) <= MAX_REGRESSION_VALUES
 
-    def check_regression_size(self) -> None:
+    def _check_regression_size(self) -> None:
         """Raise ValueError if the log is too large for a regression."""
         if not self._is_affordable:
             raise ValueError(

@@ -32,7 +32,7 @@ class ScoreTree(NamedTuple):
         """Split the rows so that the differences between actions vary least within a leaf."""
         leaf_size = max(_MIN_LEAF_STEPS, int(_MIN_LEAF_SHARE * len(features)))
         regressor = DecisionTreeRegressor(
-            max_depth=depth, min_samples_leaf=leaf_size, random_state=seed
+            max_depth=max(depth, 1), min_samples_leaf=leaf_size, random_state=seed
         )
         tree = regressor.fit(features, scores - scores.mean(axis=1, keepdims=True)).tree_
         children = np.column_stack([tree.children_left, tree.children_right])

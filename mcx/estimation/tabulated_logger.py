@@ -15,19 +15,21 @@ class TabulatedLogger:
         Whether the logger is tabular.
     probabilities : ndarray
         The probability of each pair.
-    action_shares : ndarray or None
+    fill_weights : ndarray
         The probability of each action, if it is the same in every state, as in a randomised trial.
+        Otherwise they are equal.
     imputed_share : float
         The share of episodes that would change if unlogged probabilities were divided evenly.
     """
 
     def __init__(self, dataset: LoggedDataset, is_training: BoolArray) -> None:
         self._dataset = dataset
-        self.is_exact = dataset.is_logger_tabular and not dataset.options.is_estimated
+        self.is_exact = not dataset.options.is_estimated and dataset.is_logger_tabular
         self._unlogged_counts = self._count_unlogged()
         self.probabilities = self._tabulate(is_training)
-        self.action_shares = self._find_action_shares()
-        is_known = dataset.options.behaviour_strategy or self.action_shares is not None
+        shares = self._find_action_shares() if self.is_exact else None
+        self.fill_weights = np.ones(len(dataset.actions)) if shares is None else shares
+        is_known = dataset.options.behaviour_strategy or shares is not None
         self.imputed_share = 0.0 if is_known else self._estimate_imputed_share()
 
     def _count_unlogged(self) -> FloatArray:
@@ -59,7 +61,7 @@ class TabulatedLogger:
         shares[dataset.pair_actions] = logged
         is_constant = np.allclose(shares[dataset.pair_actions], logged, EQUALITY_TOLERANCE, 0)
         is_complete = abs(shares.sum() - 1) <= ROUNDING_TOLERANCE
-        return shares if self.is_exact and is_constant and is_complete else None
+        return shares if is_constant and is_complete else None
 
     def _estimate_imputed_share(self) -> float:
         """As in Good-Turing estimation, each pair that was logged once stands for unlogged ones."""

@@ -109,6 +109,39 @@ def test_a_logger_that_no_strategy_can_match_is_recommended():
     assert contains_value(result.gain, -0.4) and result.reason.startswith("Keep the logger")
 
 
+def test_a_slightly_better_logger_with_hidden_inputs_is_recommended():
+    reasons = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        hidden = 1 * (rng.random(2000) < 0.7)
+        actions, probabilities = sample_actions(rng, np.array([[0.8, 0.2], [0.2, 0.8]])[hidden])
+        rewards = rng.random(2000) < 0.3 + 0.3 * (actions == hidden)
+        reasons.append(improve_rate(make_bandit_log(actions, rewards, probabilities)).reason)
+    assert reasons.count(None) <= 2
+
+
+def test_a_strategy_is_not_evaluated_on_its_own_log():
+    means = np.random.default_rng(0).random((40, 3))
+    log, fresh = (sample_log(4000, np.full((40, 3), 1 / 3), means, seed) for seed in (0, 1))
+    strategy = pickle.loads(pickle.dumps(improve_rate(log).strategy))
+    for own in log, log[::-1], log[:3500], mcx.Episodes.concatenate([log, fresh[:500]]):
+        with pytest.raises(ValueError, match="learnt the target from episodes="):
+            mcx.compare(own, {"new": strategy}, return_range=(0, 1))
+    for other in fresh, fresh[:50], mcx.Episodes.concatenate([fresh] * 10):
+        assert mcx.estimate(other, strategy, return_range=(0, 1)).value > means.mean()
+
+
+def test_small_differences_under_rare_large_losses_are_found():
+    """A rare loss raises the sample variance of the very actions that have low means."""
+    means = 1 - np.random.default_rng(0).uniform(0, 0.04, (60, 10))
+    gains = []
+    for seed in range(5):
+        log = sample_log(40_000, np.full((60, 10), 0.1), means, seed)
+        policy = improve_rate(log).strategy.compute_probabilities(range(60), range(10))
+        gains.append(np.sum(policy * means) / 60 - means.mean())
+    assert np.mean(gains) > 0.005
+
+
 def test_each_mask_gets_its_best_legal_action():
     rng = np.random.default_rng(0)
     legal = np.array([[1, 1, 1], [1, 1, 0]], bool)[rng.integers(2, size=4000)]
