@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from covariate_tasks import BanditTask, Sample, ThreeStepTask, sample_actions
 from joblib import Parallel, delayed
+from markdown_table import Rows, print_table
 from sklearn.datasets import load_digits
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -131,14 +132,18 @@ def run_cases(
     return pd.DataFrame(Parallel(options.jobs)(calls))
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def report_improvement(options: argparse.Namespace) -> None:
-    print("The mean share of the attainable gain, and the mean gain in points.\n")
-    print_row(
-        "Rows", "Tasks", "mcx", "Tree", "Boosting", "Ridge", "Unsafe", "Coverage", "20 more columns"
+def report_improvement(options: argparse.Namespace) -> Rows:
+    """The mean share of the attainable gain, and the mean gain in points."""
+    yield (
+        "Rows",
+        "Tasks",
+        "mcx",
+        "Tree",
+        "Boosting",
+        "Ridge",
+        "Unsafe",
+        "Coverage",
+        "20 more columns",
     )
     for row_count, count in (2000, 48), (20_000, 24), (100_000, 8):
         cases = run_cases(options, measure_improvement, count, row_count)
@@ -146,7 +151,7 @@ def report_improvement(options: argparse.Namespace) -> None:
         padded = run_cases(options, measure_improvement, count, row_count, 20)
         gains = cases[["mcx", "tree", "boosting", "ridge"]]
         shares = gains.div(cases.best, axis=0)
-        print_row(
+        yield (
             f"{row_count:,}",
             len(cases),
             *(f"{shares[name].mean():.0%} ({100 * gains[name].mean():.1f})" for name in gains),
@@ -180,11 +185,11 @@ def measure_three_steps(family: int, number: int) -> dict:
     return {"share": (value - logger) / (best - logger)}
 
 
-def report_three_steps(options: argparse.Namespace) -> None:
+def report_three_steps(options: argparse.Namespace) -> Rows:
+    """The share of the attainable gain, from 50,000 episodes of three steps."""
+    yield "Tasks", "Mean", "Worst"
     shares = run_cases(options, measure_three_steps, 6).share
-    print(
-        f"Three steps, {len(shares)} tasks: {shares.mean():.0%} of the gain, at worst {shares.min():.0%}."
-    )
+    yield len(shares), f"{shares.mean():.0%}", f"{shares.min():.0%}"
 
 
 def measure_estimate(family: int, number: int, row_count: int, fits_logger: bool) -> dict:
@@ -209,9 +214,9 @@ def measure_estimate(family: int, number: int, row_count: int, fits_logger: bool
     }
 
 
-def report_estimates(options: argparse.Namespace) -> None:
-    print("Ratios are to cross-fitted AIPW with boosting. Widths are the median and the largest.\n")
-    print_row(
+def report_estimates(options: argparse.Namespace) -> Rows:
+    """Ratios are to cross-fitted AIPW with boosting. Widths are the median and the largest."""
+    yield (
         "Rows",
         "Probabilities",
         "Tasks",
@@ -225,7 +230,7 @@ def report_estimates(options: argparse.Namespace) -> None:
         for fits_logger in False, True:
             cases = run_cases(options, measure_estimate, count, row_count, fits_logger)
             widths = cases.width[cases.is_randomised], cases.width[~cases.is_randomised]
-            print_row(
+            yield (
                 f"{row_count:,}",
                 "fitted" if fits_logger else "logged",
                 len(cases),
@@ -236,7 +241,8 @@ def report_estimates(options: argparse.Namespace) -> None:
             )
 
 
-def report_digits(options: argparse.Namespace) -> None:
+def report_digits(options: argparse.Namespace) -> Rows:
+    """Random guesses at the handwritten digits of scikit-learn, tested on other images."""
     images, labels = load_digits(return_X_y=True)
     rng = np.random.default_rng(options.family)
     test, training = np.split(rng.permutation(len(labels)), [400])
@@ -247,15 +253,15 @@ def report_digits(options: argparse.Namespace) -> None:
         mcx.Episodes.from_arrays(images[rows], actions, *columns), return_range=(0, 1), seed=0
     )
     probabilities = result.strategy.compute_probabilities(list(map(tuple, images[test])), range(10))
-    print(
-        f"Digits, 20,000 guesses: {probabilities[np.arange(400), labels[test]].mean():.1%} of new images."
-    )
+    yield "Rows", "Accuracy"
+    yield f"{len(rows):,}", f"{probabilities[np.arange(len(test)), labels[test]].mean():.1%}"
 
 
-def report_speed(options: argparse.Namespace) -> None:
+def report_speed(options: argparse.Namespace) -> Rows:
+    """The time for 100,000 rows with 10 covariates."""
     tasks = (BanditTask(options.family, number) for number in range(1000))
     tasks = (task for task in tasks if task.number_count + task.category_count == 10)
-    print_row("Kind", "Actions", "read_episodes", "estimate", "improve_policy")
+    yield ("Kind", "Actions", "read_episodes", "estimate", "improve_policy")
     for _, task in zip(range(4), tasks, strict=False):
         sample, times = task.sample(100_000, np.random.default_rng(0)), [time.perf_counter()]
         log = read_log(sample)
@@ -264,7 +270,7 @@ def report_speed(options: argparse.Namespace) -> None:
         times.append(time.perf_counter())
         mcx.improve_policy(log, return_range=task.return_range, seed=0)
         times.append(time.perf_counter())
-        print_row(task.kind, task.action_count, *(f"{each:.1f} s" for each in np.diff(times)))
+        yield (task.kind, task.action_count, *(f"{each:.1f} s" for each in np.diff(times)))
 
 
 SECTIONS = {
@@ -285,8 +291,7 @@ def main() -> None:
     parser.add_argument("--each", action="store_true", help="list each kind of task")
     options = parser.parse_args()
     for name in options.sections or SECTIONS:
-        SECTIONS[name](options)
-        print()
+        print_table(SECTIONS[name].__doc__, SECTIONS[name](options))
 
 
 if __name__ == "__main__":

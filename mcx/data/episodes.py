@@ -533,10 +533,10 @@ def _parse_state_names(names: Any, states: Labels) -> tuple[str, ...] | None:
         return None
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise TypeError(f"state_names must be a list of names, got {names!r}")
-    names = tuple(map(str, names))
-    if states and len(names) not in (1, len(states[0]) if isinstance(states[0], tuple) else 1):
-        raise ValueError(f"state_names={names!r:.200} does not match the state {states[0]!r:.200}")
-    return names
+    parsed = tuple(map(str, names))
+    if states and len(parsed) not in (1, len(states[0]) if isinstance(states[0], tuple) else 1):
+        raise ValueError(f"state_names={parsed!r:.200} does not match the state {states[0]!r:.200}")
+    return parsed
 
 
 def _resolve_index(index: Any, episode_count: int) -> IndexArray:

@@ -7,7 +7,7 @@ from mcx.common.estimate import Estimate
 from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES
 from mcx.estimation.intervals import IntervalCalculator, WeightedTerm, sum_points
 from mcx.estimation.method_selection import select_difference_method
-from mcx.estimation.result import LogEstimate
+from mcx.estimation.result import LogDifference, LogEstimate
 
 _MODEL_AND_MEAN = {"model", "ordinary"}  # under "auto", the logger alone has the second
 
@@ -46,12 +46,14 @@ def estimate_difference(
         value, low, high = intervals.reconcile(terms, value, (low, high))
     results = {name: target, baseline_name: baseline}
     doubts = (f"for {key}, {doubt}" for key, result in results.items() for doubt in result.doubts)
-    return Estimate(
+    notes = dict.fromkeys(note for result in results.values() for note in result.assumptions)
+    return LogDifference(
         value,
         low,
         high,
         target.confidence,
         len(intervals.returns),
         max(target.truncated_share, baseline.truncated_share),
+        tuple(notes),
         doubts=tuple(doubts),
     )

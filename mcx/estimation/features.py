@@ -64,7 +64,9 @@ class FeatureEncoder:
         ):
             numbers = _convert_numbers(values)
             rows = np.flatnonzero(np.isnan(numbers))
-            labels = [None if _is_number(type(values[row])) else values[row] for row in rows]
+            labels = [
+                None if _is_number(type(values[row])) else values[row] for row in rows.tolist()
+            ]
             _check_types(field, numbers, labels)
             if field.median is not None:
                 parts.append(np.nan_to_num(numbers, nan=field.median)[:, None])

@@ -8,7 +8,7 @@ import numpy as np
 from mcx._core.estimation import LoggedSteps
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.logged_dataset import LoggedDataset, Target
-lazy from mcx.estimation.regression import ActionValueModel
+from mcx.estimation.regression import ActionValueModel
 
 _MAX_ITERATIONS = 8  # each backs up several steps
 

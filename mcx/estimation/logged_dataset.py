@@ -22,13 +22,13 @@ from mcx.data.label_codes import decode_labels
 from mcx.estimation.features import FeatureEncoder
 from mcx.estimation.folds import Fold, split_steps
 from mcx.estimation.options import MODEL_METHODS, EstimationOptions
+from mcx.estimation.regression import fit_logger
 from mcx.policies.strategies import Strategy, as_strategy
 from mcx.policies.tabulation import (
     compute_pair_probabilities,
     compute_state_table,
     compute_step_probabilities,
 )
-lazy from mcx.estimation.regression import fit_logger
 
 ROUNDING_TOLERANCE = 0.02  # on a sum or mean of probabilities that were rounded for logging
 EQUALITY_TOLERANCE = 1e-3  # probabilities within this relative difference count as equal
@@ -198,7 +198,7 @@ class LoggedDataset:
     def features(self) -> FloatArray:
         """The features [step, column] of the states."""
         features = self.encoder.encode_states(self.episodes.vocabulary.states)
-        return features[self.context_states[self.pair_contexts[self.pairs]]]
+        return features.take(self.context_states[self.pair_contexts[self.pairs]], axis=0)
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -215,7 +215,7 @@ class LoggedDataset:
         """Whether each action is legal, as [step, action]."""
         if self.legal is None:
             return np.broadcast_to(True, (len(self.pairs), len(self.actions)))
-        return self.legal[self.pair_contexts[self.pairs]]
+        return self.legal.take(self.pair_contexts[self.pairs], axis=0)
 
     @cached_property
     def store(self) -> EpisodeStore:
@@ -296,7 +296,7 @@ class LoggedDataset:
         return Target(by_pair, True) if is_tabular else Target(columns[target], False)
 
     def build_greedy_target(self, scores: FloatArray) -> Target:
-        """Return the target that takes the legal action with the highest of `scores` [step, action]."""
+        """Return the target that takes the best legal action by `scores` [step, action]."""
         best_actions = np.where(self.step_masks, scores, -np.inf).argmax(axis=1)
         table = 1.0 * (best_actions[:, None] == np.arange(len(self.actions)))
         return Target(self.select_logged(table), False, True, table)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import lars_path_gram
+lazy from sklearn.base import clone
+lazy from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+lazy from sklearn.linear_model import lars_path_gram
 
 from mcx.common.types import BoolArray, FloatArray, IndexArray
 from mcx.estimation.folds import Fold
@@ -112,7 +112,7 @@ class ActionValueModel:
             values += self._shared.predict(features)[:, None]
         if not np.isfinite(values).all():
             raise ValueError(f"model predicted the value {values[~np.isfinite(values)][0]}")
-        return values * self._scale
+        return np.asarray(values * self._scale)
 
 
 def fit_logger(

@@ -1,4 +1,4 @@
-"""The result of `estimate`."""
+"""The results of `estimate` and `estimate_difference`."""
 
 import math
 from dataclasses import dataclass
@@ -53,6 +53,11 @@ class LogEstimate(Estimate):
     @property
     def notes(self) -> tuple[str, ...]:
         """Properties of the log that affect the meaning of `value`."""
+        return *self.assumptions, *super().notes
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What the result takes for granted about the logger, or allows for."""
         notes = []
         if self.estimated_behaviour:
             source = "by a classifier" if self.fitted_behaviour else "from action counts"
@@ -65,8 +70,8 @@ class LogEstimate(Estimate):
             notes.append("full_support=True: the logger is assumed never to have barred an action.")
         elif self.allows_barred_actions:
             notes.append(
-                "The logger's probabilities vary, so the interval allows for actions that it barred "
-                "at some steps. If it barred none, full_support=True gives a narrower one."
+                "The logger's probabilities vary, so the interval allows for actions that it "
+                "barred at some steps. If it barred none, full_support=True gives a narrower one."
             )
         if self.mixes_loggers or self.excluded_episodes:
             remedy = f"its {self.excluded_episodes:,} episodes were left out"
@@ -75,7 +80,7 @@ class LogEstimate(Estimate):
                 f"{'the loggers were weighted as one mixture' if self.mixes_loggers else remedy}. "
                 "That assumes that loggers were assigned at random."
             )
-        return *notes, *super().notes
+        return tuple(notes)
 
     def _format_summary(self) -> list[str]:
         value = "not identified" if math.isnan(self.value) else self._format_number(self.value)
@@ -88,3 +93,15 @@ class LogEstimate(Estimate):
             f"{self.episodes:,} episodes, which count as {self.effective_episodes:,.0f} "
             "effective episodes for this target.",
         ]
+
+
+@dataclass(frozen=True, repr=False)
+class LogDifference(Estimate):
+    """The difference of two `LogEstimate`, with the `assumptions` of both."""
+
+    assumptions: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Properties of the log that affect the meaning of `value`."""
+        return *self.assumptions, *super().notes

@@ -11,8 +11,8 @@ from mcx.common.labels import normalize_label
 from mcx.common.types import FloatArray, IndexArray, Labels
 from mcx.estimation.learnt_strategy import LearntStrategy
 from mcx.estimation.logged_dataset import LoggedDataset
+from mcx.estimation.regression import ActionValueModel
 from mcx.policies.strategies import Mask
-lazy from mcx.estimation.regression import ActionValueModel
 
 _MIN_LEAF_STEPS = 40
 _MIN_LEAF_SHARE = 0.01
@@ -77,9 +77,8 @@ class ScoringStrategy(LearntStrategy):
 
     def action(self, state: Hashable) -> Hashable:
         """Return the action for `state`, when every action is legal."""
-        return self._actions[
-            self.compute_probabilities([normalize_label(state)], self._actions).argmax()
-        ]
+        row = self.compute_probabilities([normalize_label(state)], self._actions)
+        return self._actions[int(row.argmax())]
 
     def compute_probabilities(
         self, states: Labels, actions: Labels, mask: Mask = None

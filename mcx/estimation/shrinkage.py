@@ -4,8 +4,8 @@ In units of a context's noise standard deviation, the prior of an action value i
 
     context mean + action effect + slope * log(logger probability) + Normal(0, variance).
 
-The action effects, `slope` and `variance` are shared by all contexts and fitted to the estimates, so
-the data decides how much actions differ, and how far the logger's preferences are to be trusted.
+The action effects, `slope` and `variance` are shared by all contexts and fitted to the estimates.
+So the data decides how much actions differ, and how far to trust the logger's preferences.
 """
 
 from typing import NamedTuple

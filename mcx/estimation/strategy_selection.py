@@ -40,7 +40,7 @@ class StrategySelector:
         is_barred = self._is_pessimistic & dataset.step_masks & ~find_possible_actions(dataset)
         self._values = values = np.where(is_barred, self._options.return_range[0], values)
 
-        # The doubly robust score of each action. A capped weight keeps one step from making a split.
+        # The doubly robust score of each action. The cap keeps one step from making a split.
         _, residuals = compute_residuals(dataset, dataset.build_greedy_target(values), values)
         min_probability = 1 / (len(dataset.actions) * math.sqrt(len(residuals)))
         corrections = residuals / np.maximum(dataset.probabilities, min_probability)

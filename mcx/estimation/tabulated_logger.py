@@ -48,7 +48,8 @@ class TabulatedLogger:
             counts = np.bincount(dataset.pairs, np.repeat(is_training, dataset.episodes.lengths))
             totals = dataset.sum_by_context(counts)[contexts]
             sizes = dataset.sum_by_context(np.ones(len(contexts))) + self._unlogged_counts
-            return np.where(totals > 0, counts / np.maximum(totals, 1), 1 / sizes[contexts])
+            frequencies = counts / np.maximum(totals, 1)
+            return np.asarray(np.where(totals > 0, frequencies, 1 / sizes[contexts]))
         probabilities = dataset.summary.min_probability
         sums = dataset.sum_by_context(probabilities)
         # Rounding can leave a remainder that no action could take, or a sum above 1.

@@ -38,10 +38,8 @@ def read_action_masks(
     are_flags = set(all_actions) <= {0, 1} and width > 1 and not other_widths
     if are_flags and set(masks) <= {(0, 1), (1, 0)}:
         # These may list both actions. They do if all are alike, or as flags bar a logged action.
-        is_flagged = [[mask[1] == label for label in action_labels] for mask in masks]
-        are_flags = (
-            len(set(masks)) > 1 and np.array(is_flagged)[filled_codes, actions[filled]].all()
-        )
+        is_flagged = np.array([[mask[1] == label for label in action_labels] for mask in masks])
+        are_flags = len(set(masks)) > 1 and bool(is_flagged[filled_codes, actions[filled]].all())
     if are_flags:
         masks, all_actions = [np.flatnonzero(mask).tolist() for mask in masks], list(range(width))
     column.reject_rows(

@@ -88,8 +88,8 @@ def _split_at_flags(table: LogTable, step: LogColumn | None) -> EpisodeRows:
     if not any(column.parameter == "terminated" for column in columns) or not is_last.any():
         columns[0].raise_error(
             0,
-            "there is no episode column, and no flag marks a terminated episode. Name the column of "
-            "ids as episode=, or pass episode=None if each row is a one-step episode",
+            "there is no episode column, and no flag marks a terminated episode. Name the column "
+            "of ids as episode=, or pass episode=None if each row is a one-step episode",
         )
     rows = EpisodeRows(
         np.diff(np.append(np.flatnonzero(is_last[:-1]), len(is_last) - 1), prepend=-1)
@@ -131,8 +131,8 @@ def _sort_by_step(
         column.reject_rows(
             rows.compare_with_previous(np.less, np.arange(len(steps))),
             lambda _: (
-                "the column is ambiguous: it would reorder the rows, but does not count steps. Pass "
-                f"step={column.name!r} to sort by it, or step=False to keep the order of the rows"
+                "the column is ambiguous: it would reorder the rows, but does not count steps. "
+                f"Pass step={column.name!r} to sort by it, or step=False to keep the order of the rows"
             ),
         )
     return rows
@@ -181,7 +181,7 @@ def _check_time_order(rows: EpisodeRows, columns: list[LogColumn]) -> bool:
         column.raise_error(
             row,
             "the order is ambiguous: the time is earlier than in the episode's previous row. Pass "
-            f"step={column.name!r} to sort by this column, or step=False to keep the order of the rows",
+            f"step={column.name!r} to sort by this column, or step=False to keep the row order",
         )
     return False
 

@@ -108,13 +108,13 @@ def parse_numbers(cells: Any, notation: Notation) -> FloatArray:
         symbol = symbols[int(has_symbol.argmax())].as_py()
         is_other = has_symbol & np.asarray(pc.not_equal(symbols, symbol))
         reject_cells(is_other, f"is in another currency than the column's {symbol!r}")
-    is_comma = np.sum(~fits_point[codes]) > np.sum(~fits_comma[codes])
+    is_comma = bool(np.sum(~fits_point[codes]) > np.sum(~fits_comma[codes]))
     is_comma = is_comma if notation.decimal is None else notation.decimal == ","
     fits, group = (fits_comma, ".") if is_comma else (fits_point, ",")
     if notation.decimal:
         reject_cells(~fits, f"is not a number with decimal={notation.decimal!r}")
     reject_cells(~fits, "is ambiguous: the column has both decimal points and decimal commas")
-    # A cell such as 1,250 is valid in both notations. Only a cell such as 1,250.5 decides, or $1,250.
+    # A cell such as 1,250 is valid in both notations. Only 1,250.5 or $1,250 decides.
     is_grouped = match_cells(text, f"[{group}]")
     is_decided = notation.decimal or (not is_comma and match_cells(symbols, "[$£]").any())
     if not is_decided and (fits_point & fits_comma)[is_grouped].all():

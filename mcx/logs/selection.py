@@ -27,8 +27,8 @@ TIME = "time"
 _SORTABLE_TEXT = re.compile(rf"\s*([-+.]?\d|{DATE})")
 _MISSING_COLUMN_HINTS = {
     "episode": (
-        "; name a flag that ends each episode as terminated=, or pass episode=None if each row is a "
-        "one-step episode"
+        "; name a flag that ends each episode as terminated=, or pass episode=None if each row is "
+        "a one-step episode"
     ),
     "state": "; pass state=None if all rows have the same state",
     "probability": "; pass probability=None if none were logged",

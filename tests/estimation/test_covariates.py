@@ -42,7 +42,7 @@ def sample_log(count, seed=0, effect=0.4, **columns):
 
 
 def sample_confounded_log(count, slope, seed=0):
-    """The first field raises both the reward and the treatment's probability. Treating earns 0.6."""
+    """The first field raises the reward and the treatment's probability. Treating earns 0.6."""
     rng = np.random.default_rng(seed)
     states = rng.uniform(-1, 1, (count, 2))
     actions = 1 * (rng.logistic(size=count) < slope * states[:, 0])
