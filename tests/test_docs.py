@@ -17,7 +17,7 @@ WITH_EXAMPLES = [
     for path in sorted(PACKAGE.rglob("*.py"))
     if b">>>" in path.read_bytes()
 ]
-OPTIONAL = "dask|distributed|joblib|matplotlib|minari|numba|pandas|polars|pyarrow"
+OPTIONAL = "dask|distributed|joblib|matplotlib|minari|numba|pandas|polars|pyarrow|sklearn"
 MISSING_EXTRA = re.compile(rf"No module named '({OPTIONAL})\b")
 
 

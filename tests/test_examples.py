@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-WITHOUT_A_FIGURE = {"blackjack", "inventory", "evaluate_from_logs"}
-EXTRAS = ["matplotlib", "numba", "pandas", "pyarrow", "joblib"]
+WITHOUT_A_FIGURE = {"blackjack", "inventory", "evaluate_from_logs", "targeting_from_logs"}
+EXTRAS = ["matplotlib", "numba", "pandas", "pyarrow", "joblib", "sklearn"]
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +33,10 @@ def run(tmp_path_factory):
         elif name in ("lost_sales", "american_put"):
             pytest.importorskip("numba")
             pytest.importorskip("matplotlib")
-        elif name == "evaluate_from_logs":
+        elif name.endswith("from_logs"):
             pytest.importorskip("pandas")
             pytest.importorskip("pyarrow")
+            pytest.importorskip("sklearn")
         else:
             pytest.importorskip("matplotlib")
         command = [sys.executable, EXAMPLES / f"{name}.py", "--quick"]
@@ -162,3 +163,11 @@ def test_casino_blackjack(run):
     assert int(re.search(r"(\d+) of 330 cells", output)[1]) >= 250
     _, low, high = read_row(output, "published")
     assert low < 0.355 < high
+
+
+def test_targeting_from_logs(run):
+    output, _ = run("targeting_from_logs")
+    _, _, low, high, *_ = read_row(output, "Gain over the logger:")
+    assert 0 < low < 0.08 * 2 / 3 < high
+    assert "if months_inactive > 5.5:\n      take 'discount'" in output
+    assert "if channel == 'web':\n          take 'free shipping'" in output

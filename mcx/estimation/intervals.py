@@ -18,7 +18,7 @@ from mcx.common.intervals import (
 from mcx.common.types import FloatArray, IndexArray
 from mcx.estimation.betting import compute_lower_bound
 from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES
-from mcx.estimation.logged_dataset import LoggedDataset, sum_by_cluster
+from mcx.estimation.logged_dataset import LoggedDataset, average_by_group, sum_by_cluster
 
 _MARGIN_FACTOR = 1.07  # for skewed weights and a noisy standard error; set by experiment
 _ROUNDING_SHARE = 1e-14  # of the return range
@@ -86,9 +86,10 @@ class IntervalCalculator:
         self.options = dataset.options
         self.candidate_methods = dataset.candidate_methods
         self._has_fitted_logger = dataset.is_fitted
-        self._pairs = None  # of one-step episodes whose outcomes are taken to be alike
+        self._actions = None  # of one-step episodes, if those with one action count as alike
         if self.options.full_support and dataset.episodes.steps == len(returns):
-            self._pairs = dataset.step_actions if dataset.has_many_states else dataset.pairs
+            is_varying = dataset.has_many_states or not dataset.is_logger_tabular
+            self._actions = dataset.step_actions if is_varying else None
         self._clusters = clusters = dataset.clusters
         self._sizes = None if clusters is None else np.bincount(clusters).astype(np.float64)
         self.effective_clusters = math.inf
@@ -146,11 +147,8 @@ class IntervalCalculator:
             return sum_ranges((term.sign, bounds) for term in terms)
         point = sum_points(terms, method)
         shares = sum((term.sign * term.shares for term in terms[1:]), terms[0].shares)
-        if self._pairs is not None:
-            shares = (
-                np.bincount(self._pairs, shares)[self._pairs]
-                / np.bincount(self._pairs)[self._pairs]
-            )
+        if self._actions is not None:
+            shares = average_by_group(shares, self._actions)
 
         # The few episodes with a rarely logged action may have equal returns at random, so the
         # interval covers the shift that three episodes would cause by ending at a bound.

@@ -58,6 +58,11 @@ def sum_by_cluster(values: NDArray[Any], clusters: IndexArray | None) -> FloatAr
     return values if clusters is None else np.asarray(np.bincount(clusters, values), np.float64)
 
 
+def average_by_group(values: NDArray[Any], groups: IndexArray) -> FloatArray:
+    """Replace each of `values` by the mean of its group."""
+    return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups], np.float64)
+
+
 class LoggedDataset:
     """Episodes in the form that the estimators read.
 

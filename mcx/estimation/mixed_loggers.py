@@ -1,7 +1,5 @@
 """Logs that mix several logging policies."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
@@ -10,7 +8,12 @@ from scipy.special import chdtrc
 from mcx._core.estimation import compute_mixture_probabilities
 from mcx.common.limits import STRATEGY_SUM_TOLERANCE
 from mcx.common.types import FloatArray, IndexArray
-from mcx.estimation.logged_dataset import EQUALITY_TOLERANCE, ROUNDING_TOLERANCE, LoggedDataset
+from mcx.estimation.logged_dataset import (
+    EQUALITY_TOLERANCE,
+    ROUNDING_TOLERANCE,
+    LoggedDataset,
+    average_by_group,
+)
 
 _MAX_MIXTURE_SIZE = 32  # loggers; the mixture costs their square at each step
 _MIN_GROUP_SIZE = 100  # smaller contexts or loggers are pooled
@@ -88,19 +91,19 @@ def have_equal_rewards(dataset: LoggedDataset) -> bool:
     cells = _encode_pairs(contexts, loggers)
     cell_pairs = _encode_pairs(cells, actions)
     probabilities = dataset.probabilities
-    means = _average_by_group(probabilities, cell_pairs)
+    means = average_by_group(probabilities, cell_pairs)
     is_varying = np.bincount(cells, abs(probabilities - means) > EQUALITY_TOLERANCE * means) > 0
     sums = np.bincount(cells, means / np.bincount(cell_pairs)[cell_pairs])
     steps = np.flatnonzero((~is_varying & (sums <= 1 + ROUNDING_TOLERANCE))[cells])
 
     pairs, rewards = _encode_pairs(contexts, actions)[steps], dataset.rewards[steps]
-    rewards = ((rewards - _average_by_group(rewards, pairs)) / dataset.options.span).round(_DIGITS)
+    rewards = ((rewards - average_by_group(rewards, pairs)) / dataset.options.span).round(_DIGITS)
     units = np.arange(len(dataset.episodes)) if dataset.clusters is None else dataset.clusters
     indices = np.repeat(units, dataset.episodes.lengths)[steps], actions[steps]
     tested_loggers = np.unique(loggers[steps])
     for logger in tested_loggers:
         is_own = loggers[steps] == logger
-        totals = csr_array(((is_own - _average_by_group(is_own, pairs)) * rewards, indices))
+        totals = csr_array(((is_own - average_by_group(is_own, pairs)) * rewards, indices))
         variances, shifts = totals.power(2).sum(axis=0), totals.sum(axis=1)
         scores = totals.sum(axis=0)[variances > 0] ** 2 / variances[variances > 0]
         p_value = min(
@@ -114,10 +117,6 @@ def have_equal_rewards(dataset: LoggedDataset) -> bool:
 
 def _encode_pairs(first: IndexArray, second: IndexArray) -> IndexArray:
     return np.unique(first * (np.int64(second.max()) + 1) + second, return_inverse=True)[1]
-
-
-def _average_by_group(values: NDArray[Any], groups: IndexArray) -> FloatArray:
-    return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups], np.float64)
 
 
 def _group_loggers(dataset: LoggedDataset) -> IndexArray:

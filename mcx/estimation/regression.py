@@ -1,11 +1,13 @@
 """Models of action values and of the logger, fitted with scikit-learn."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 lazy from sklearn.base import clone
 lazy from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+lazy from sklearn.exceptions import ConvergenceWarning
 lazy from sklearn.linear_model import lars_path_gram
 
 from mcx.common.types import BoolArray, FloatArray, IndexArray
@@ -70,7 +72,9 @@ def _fit_slopes(inputs: FloatArray, targets: FloatArray) -> FloatArray:
     inverses = 1 / (eigenvalues[:, None] + _RIDGE_PENALTIES)
     ridge = select_slopes(basis @ (inverses * (products @ basis)[:, None]), eigenvalues @ inverses)
     regular_gram = gram + _RIDGE_PENALTIES[0] * np.eye(len(gram))  # indicators are collinear
-    *_, path = lars_path_gram(products, regular_gram, n_samples=1, method="lasso")
+    # A path that stops early only lacks the smallest penalties.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        *_, path = lars_path_gram(products, regular_gram, n_samples=1, method="lasso")
     return (ridge + select_slopes(path, np.count_nonzero(path, axis=0))) / 2
 
 

@@ -132,7 +132,7 @@ def _sort_by_step(
             rows.compare_with_previous(np.less, np.arange(len(steps))),
             lambda _: (
                 "the column is ambiguous: it would reorder the rows, but does not count steps. "
-                f"Pass step={column.name!r} to sort by it, or step=False to keep the order of the rows"
+                f"Pass step={column.name!r} to sort by it, or step=False to keep the row order"
             ),
         )
     return rows
