@@ -77,7 +77,9 @@ class LogDiagnostics:
         points = {each: self._estimate_point(each) for each in self.dataset.candidate_methods}
         weights = apply_exponent(*self._estimators.get_samples("weighted")[1]).clip(0, _MAX_WEIGHT)
         shares = self.weights.shares
-        return WeightedTerm(points, shares, weights, self._bound_bias(), self._estimate_deficit())
+        is_exact = not (self.dataset.is_fitted or self.checks.contradiction)
+        allowances = self._bound_bias(), self._estimate_deficit()
+        return WeightedTerm(points, shares, weights, *allowances, has_exact_weights=is_exact)
 
     @property
     def is_supported(self) -> bool:
@@ -145,13 +147,13 @@ class LogDiagnostics:
     def _bound_bias(self) -> float:
         """Bound the error from the part of the target's distribution that the log lacks."""
         options, weights = self.options, self.weights
-        if self.checks.contradiction:
-            return math.inf
         share = sum(
             min(point.value, 1) + self.intervals.compute_margin(point)
             for point in self.unsupported.values()
         )
         share = max(share, weights.mean_discrepancy)
+        if self.checks.contradiction:
+            share = max(share, min(self.checks.contradiction.ratio - 1, 1))
         if weights.is_degenerate and "doubly_robust" not in self.dataset.candidate_methods:
             share = max(share, 1 - weights.mean)
         # A method imputes a return within the range there, or 0 if it is one of the samplings.

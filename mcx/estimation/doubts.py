@@ -8,6 +8,7 @@ from mcx.common.estimate import format_percentage
 from mcx.estimation.diagnostics import LogDiagnostics
 from mcx.estimation.importance_weights import MIN_EFFECTIVE_EPISODES, WeightSummary
 from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
+from mcx.estimation.probability_checks import Contradiction
 from mcx.estimation.support import Cause, find_unsupported_steps, has_partly_forced_context
 
 _MIN_EFFECTIVE_CLUSTERS = 30
@@ -39,10 +40,20 @@ def list_doubts(diagnostics: LogDiagnostics) -> list[str]:
             "logged probabilities are wrong, or the logger does not support the target."
         )
     if contradiction := diagnostics.checks.contradiction:
-        doubts.append(f"the logger's probabilities contradict the action counts: {contradiction}.")
+        doubts.append(_describe_contradiction(diagnostics.dataset, contradiction))
     if diagnostics.options.method == "model" and not diagnostics.model_score <= _MAX_MODEL_SCORE:
         doubts.append(_MODEL_DOUBT)
     return doubts
+
+
+def _describe_contradiction(dataset: LoggedDataset, contradiction: Contradiction) -> str:
+    action, context, ratio = contradiction
+    label = dataset.actions[action]
+    scope = "" if context is None else f" in state {dataset.get_state(context)!r:.80}"
+    return (
+        f"the logger's probabilities contradict the action counts: action {label!r:.80} was "
+        f"taken{scope} {ratio:.3g} times as often as they imply."
+    )
 
 
 def _describe_support(diagnostics: LogDiagnostics) -> Iterator[str]:

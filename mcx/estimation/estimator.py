@@ -129,7 +129,8 @@ class Estimator:
             estimated_behaviour=options.is_estimated,
             fitted_behaviour=self._dataset.is_fitted,
             uses_regression=self._dataset.uses_regression and method in MODEL_METHODS,
-            allows_barred_actions=term.deficit is not None,
+            allows_barred_actions=bool(term.deficit)
+            and not self._analysis.checks.has_unavailable_actions,
             full_support=options.full_support,
             doubts=tuple(doubts),
         )

@@ -52,6 +52,7 @@ class WeightedTerm(NamedTuple):
     max_bias: float = 0.0
     deficit: PointEstimate | None = None  # 1 minus the mean weight, if support is uncertain
     sign: int = 1
+    has_exact_weights: bool = True
 
     def embed(self, indices: IndexArray, episode_count: int) -> WeightedTerm:
         """Express a term from the episodes at `indices` in terms of all episodes."""
@@ -85,7 +86,6 @@ class IntervalCalculator:
         self.returns = returns = dataset.returns
         self.options = dataset.options
         self.candidate_methods = dataset.candidate_methods
-        self._has_fitted_logger = dataset.is_fitted
         self._actions = None  # of one-step episodes, if those with one action count as alike
         if self.options.full_support and dataset.episodes.steps == len(returns):
             is_varying = dataset.has_many_states or not dataset.is_logger_tabular
@@ -114,11 +114,9 @@ class IntervalCalculator:
     def compute_interval(self, terms: Sequence[WeightedTerm], method: str) -> Range:
         """Return the betting interval, within the calibrated one unless it must be guaranteed."""
         within = value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
-        if any(term.max_bias == math.inf for term in terms):
-            return value_range
         if self.options.interval != "guaranteed":
             within = intersect_ranges(self._compute_calibrated_interval(terms, method), value_range)
-            if self._has_fitted_logger:  # betting would rely on the classifier alone
+            if not all(term.has_exact_weights for term in terms):  # on which betting relies
                 return within
         low, high = self._compute_betting_interval(terms, value_range, within)
         if low > high:  # the betting interval is disjoint from `within`

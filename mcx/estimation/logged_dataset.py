@@ -177,9 +177,8 @@ class LoggedDataset:
                 "step, pass the logging strategy as behaviour, or pass behaviour='estimate'"
             )
         else:
-            by_step = self.tabulate_strategy("behaviour", self.options.behaviour_strategy)[
-                self.pairs
-            ]
+            by_pair = self.tabulate_strategy("behaviour", self.options.behaviour_strategy)
+            by_step = by_pair[self.pairs]
         return parse_probabilities(by_step, self.episodes.locate_step, "behaviour's probability")
 
     @cached_property

@@ -1,6 +1,7 @@
 """What the logger's probabilities show about themselves, whatever the target."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,6 +15,14 @@ _MIN_PROBABILITY = 1e-12
 # Beyond these numbers, the probabilities count as arbitrary.
 _MAX_MASKS = 256
 _MAX_SUMS = 100_000
+
+
+class Contradiction(NamedTuple):
+    """An action that was taken `ratio` times as often as its probabilities imply."""
+
+    action: int
+    context: int | None  # None for the whole log
+    ratio: float
 
 
 class ProbabilityChecks:
@@ -33,8 +42,7 @@ class ProbabilityChecks:
         dataset = self._dataset
         if dataset.is_logger_tabular or dataset.logger_table is not None:
             return False
-        pairs, visits = dataset.pairs, dataset.summary.visits
-        inverses = 1 / np.maximum(dataset.probabilities, _MIN_PROBABILITY)
+        pairs, visits, inverses = dataset.pairs, dataset.summary.visits, self._inverses
         inverse_sums = np.bincount(pairs, inverses)
         means = visits / inverse_sums
         other_actions = dataset.sum_by_context(means)[dataset.pair_contexts] - means
@@ -69,49 +77,46 @@ class ProbabilityChecks:
         )
 
     @cached_property
-    def contradiction(self) -> str | None:
-        """A description of an action that is logged more often than its probabilities allow.
+    def contradiction(self) -> Contradiction | None:
+        """An action that is logged more often than its probabilities allow, overall or in a state.
 
-        The sum of 1 / b over the steps that take an action is expected to be at most the number of
-        steps. That is tested for each action, in the whole log and in each context.
+        The sum of 1 / b over the steps that take an action has at most the number of steps as mean.
         """
         dataset = self._dataset
         if dataset.options.is_estimated:
             return None
-        visits, lowest, _ = dataset.summary
         if dataset.is_logger_tabular:
-            sums = visits / np.maximum(lowest, _MIN_PROBABILITY)
+            sums = dataset.summary.visits / dataset.summary.min_probability.clip(_MIN_PROBABILITY)
         else:
-            sums = np.bincount(
-                dataset.pairs, 1 / np.maximum(dataset.probabilities, _MIN_PROBABILITY)
-            )
-        min_score = -ndtri(_EXCESS_SIGNIFICANCE / (len(visits) + len(dataset.actions)))
-        pair_indices, single_context = np.arange(len(visits)), np.zeros(len(visits), np.intp)
-        for groups, contexts in (
-            (dataset.pair_actions, single_context),
-            (pair_indices, dataset.pair_contexts),
-        ):
-            counts, totals = np.bincount(groups, visits), np.bincount(groups, sums)
-            allowed = (1 + ROUNDING_TOLERANCE) * np.bincount(contexts, visits)[contexts]
-            # The most suspicious group by a Poisson score; a sum by cluster then decides.
-            ratios = allowed / totals[groups]
-            scores = (1 - ratios) * np.sqrt(
-                counts[groups] / np.maximum(1 - counts[groups] / allowed, 1e-9)
-            )
-            pair = int(scores.argmax())
-            if scores[pair] <= min_score:
-                continue
-            in_group, in_context = groups == groups[pair], contexts == contexts[pair]
-            excess = in_group[dataset.pairs] / np.maximum(dataset.probabilities, _MIN_PROBABILITY)
-            excess -= (1 + ROUNDING_TOLERANCE) * in_context[dataset.pairs]
-            if self._compute_score(excess) > min_score:
-                state = dataset.get_state(dataset.pair_contexts[pair])
-                scope = "" if contexts is single_context else f" in state {state!r:.80}"
-                return (
-                    f"action {dataset.actions[dataset.pair_actions[pair]]!r:.80} was taken{scope} "
-                    f"{(1 + ROUNDING_TOLERANCE) / ratios[pair]:.3g} times as often as they imply"
-                )
-        return None
+            sums = np.bincount(dataset.pairs, self._inverses)
+        if found := self._find_excess(sums, dataset.pair_actions, np.zeros(len(sums), np.intp)):
+            return found._replace(context=None)
+        return self._find_excess(sums, np.arange(len(sums)), dataset.pair_contexts)
+
+    @cached_property
+    def _inverses(self) -> FloatArray:
+        return 1 / np.maximum(self._dataset.probabilities, _MIN_PROBABILITY)
+
+    def _find_excess(
+        self, sums: FloatArray, groups: IndexArray, scopes: IndexArray
+    ) -> Contradiction | None:
+        """Compare the `sums` of each of the `groups` of pairs with the visits to its scope."""
+        dataset, visits = self._dataset, self._dataset.summary.visits
+        counts, totals = (np.bincount(groups, each)[groups] for each in (visits, sums))
+        allowed = (1 + ROUNDING_TOLERANCE) * np.bincount(scopes, visits)[scopes]
+        min_score = -ndtri(_EXCESS_SIGNIFICANCE / len(visits))
+        # A binomial score finds the most suspicious group, and a sum by cluster decides.
+        scores = (1 - allowed / totals) * np.sqrt(counts / (1 - counts / allowed))
+        if scores[pair := int(scores.argmax())] <= min_score:
+            return None
+        excess = (groups == groups[pair])[dataset.pairs] * self._inverses
+        excess -= (1 + ROUNDING_TOLERANCE) * (scopes == scopes[pair])[dataset.pairs]
+        if self._compute_score(excess) <= min_score:
+            return None
+        ratio = (1 + ROUNDING_TOLERANCE) * totals[pair] / allowed[pair]
+        return Contradiction(
+            int(dataset.pair_actions[pair]), int(dataset.pair_contexts[pair]), ratio
+        )
 
     def _compute_score(self, step_values: FloatArray) -> float:
         """Return the sum of `step_values` in standard errors."""
