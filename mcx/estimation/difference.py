@@ -10,6 +10,7 @@ from mcx.estimation.method_selection import select_difference_method
 from mcx.estimation.result import LogDifference, LogEstimate
 
 _MODEL_AND_MEAN = {"model", "ordinary"}  # under "auto", the logger alone has the second
+_MIN_EFFECTIVE_SHARE = 0.1
 
 
 class TargetEstimate(NamedTuple):
@@ -35,14 +36,16 @@ def estimate_difference(
         method = select_difference_method(intervals, terms, is_degenerate)
         low, high = intervals.compute_interval(terms, method)
         value = target.value - baseline.value
-        # Two weighted estimates by different methods share little noise, so their difference is
-        # imprecise. A model's value is more precise than any of them.
-        is_precise = (
-            target.method == baseline.method or {target.method, baseline.method} == _MODEL_AND_MEAN
-        )
-        is_kept = (is_precise and low <= value <= high) or is_degenerate or math.isnan(value)
-        if intervals.options.method == "auto" and not is_kept:
-            value = sum_points(terms, method).value
+        # Weighted estimates by two methods share little noise, so their difference is imprecise.
+        methods = {target.method, baseline.method}
+        is_precise = len(methods) == 1 or methods == _MODEL_AND_MEAN
+        has_uneven_weights = effective_episodes < _MIN_EFFECTIVE_SHARE * len(intervals.returns)
+        if intervals.options.method == "auto" and not math.isnan(value):
+            if is_degenerate or (is_precise and has_uneven_weights and "model" in methods):
+                if not low <= value <= high:  # such weights cannot refute the rows
+                    low, high = target.low - baseline.high, target.high - baseline.low
+            elif not (is_precise and low <= value <= high):
+                value = sum_points(terms, method).value
         value, low, high = intervals.reconcile(terms, value, (low, high))
     results = {name: target, baseline_name: baseline}
     doubts = (f"for {key}, {doubt}" for key, result in results.items() for doubt in result.doubts)

@@ -16,6 +16,7 @@ from mcx.estimation.shrinkage import Observations, Posterior, compute_posterior
 _MAX_ITERATIONS = 20
 _MIN_RELATIVE_IMPROVEMENT = 0.01  # of the predicted gain, to iterate again
 _SOLVER_TOLERANCE = 1e-6
+_ESCAPE_SHARE = 0.1
 _MIN_VISITS = 3  # of an action that gains probability
 # The errors of separate contexts average out, so each needs only this fraction of the whole
 # policy's required score.
@@ -24,6 +25,8 @@ MAX_LOSS = 0.005  # as a fraction of the return range; a larger loss must be imp
 # Prior sample sizes, with which a variance is pooled with that of the enclosing level.
 _CONTEXT_PRIOR_COUNT = 10
 _PAIR_PRIOR_COUNT = 30
+# Estimated variances, and pairs that repeat in an episode, raise a sum of squares by a few percent.
+_NULL_TOLERANCE = 0.05
 _MIN_VARIANCE = 1e-18  # in units of the squared return range
 
 
@@ -91,7 +94,10 @@ class SafePlanner:
             # Earlier states see the shrunk values, so that overestimates do not attract them.
             adjustments = (posterior.means - values) * self._span * (self._visits > 0)
             if (model := self._evaluate_policy(policy, adjustments)) is None:
-                break
+                # The counts may have a closed cycle, from which the logger's actions lead out.
+                policy = policy + _ESCAPE_SHARE * (self._logger - policy)
+                if (model := self._evaluate_policy(policy, adjustments)) is None:
+                    break
         is_safe = best.gain - self._min_score * best.gain_error > -MAX_LOSS
         return best.policy if best.gain > 0 and is_safe else None
 
@@ -157,7 +163,8 @@ class SafePlanner:
 
         # A one-way analysis of variance, less one standard deviation of its null distribution.
         degrees = np.maximum(dataset.sum_by_context(sizes > 0) - 1, 0).sum()
-        excess = max(sizes @ (means**2 / noise) - degrees - math.sqrt(2 * degrees), 0)
+        null_limit = (1 + _NULL_TOLERANCE) * degrees + math.sqrt(2 * degrees)
+        excess = max(sizes @ (means**2 / noise) - null_limit, 0)
         total_size = np.sum(context_sizes - dataset.sum_by_context(sizes**2) / context_sizes)
         relative_variance = excess / max(total_size, 1)
         prior_share = 1 / (1 + relative_variance * sizes)
