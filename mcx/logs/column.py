@@ -22,7 +22,14 @@ from mcx.logs.label_parsing import (
     parse_text,
     rewrite_numbers,
 )
-from mcx.logs.number_parsing import Notation, match_cells, parse_numbers, parse_sort_keys, try_cast
+from mcx.logs.number_parsing import (
+    Notation,
+    match_cells,
+    parse_numbers,
+    parse_quantities,
+    parse_sort_keys,
+    try_cast,
+)
 
 type EncodedLabels = tuple[Labels, IndexArray]  # the distinct labels, and each row's index
 
@@ -91,11 +98,13 @@ class LogColumn:
         except TypeError as error:
             raise ValueError(str(error)) from None
 
-    def to_labels(self, check_spelling: bool = True, allows_missing: bool = False) -> EncodedLabels:
-        """Return the labels. If `allows_missing`, that of an empty cell is None."""
-        if allows_missing and (is_missing := self._find_missing_cells()).any():
+    def to_labels(self, check_spelling: bool = True, is_covariate: bool = False) -> EncodedLabels:
+        """Return the labels. If `is_covariate`, that of an empty cell is None."""
+        if is_covariate and (is_missing := self._find_missing_cells()).any():
             rows = np.flatnonzero(~is_missing)
-            labels, codes = self._convert_labels(rows, check_spelling) if len(rows) else ([], rows)
+            labels, codes = (
+                self._convert_labels(rows, check_spelling, True) if len(rows) else ([], rows)
+            )
             all_codes = np.full(len(is_missing), len(labels), np.int32)
             all_codes[rows] = codes
             return [*labels, None], all_codes
@@ -105,7 +114,7 @@ class LogColumn:
             self.check_no_empty_cells()
         if (integers := self._to_small_integers()) is not None:
             return range(integers.max() + 1), integers
-        return self._convert_labels(None, check_spelling)
+        return self._convert_labels(None, check_spelling, is_covariate)
 
     def _find_missing_cells(self) -> BoolArray:
         """Return the empty cells, blank text from a file, and markers such as NA among numbers."""
@@ -119,7 +128,9 @@ class LogColumn:
             return np.asarray(is_missing | is_marker)
         return np.asarray(is_missing)
 
-    def _convert_labels(self, rows: IndexArray | None, check_spelling: bool) -> EncodedLabels:
+    def _convert_labels(
+        self, rows: IndexArray | None, check_spelling: bool, is_covariate: bool
+    ) -> EncodedLabels:
         cells, codes = self.encode_cells(rows)
         is_text = self.is_untyped and not self._is("boolean")
         if is_text and self.notation.decimal and self.dtype is not str:
@@ -128,7 +139,10 @@ class LogColumn:
             if self.dtype:
                 values = convert_labels(cells, self.dtype)
             elif is_text:
-                values = parse_literals(cells) or parse_text(cells, check_spelling)
+                values = parse_literals(cells) or (
+                    (is_covariate and parse_quantities(cells, self.notation))
+                    or parse_text(cells, check_spelling)
+                )
             elif self.is_from_text:
                 values = normalize_strings(cells, check_spelling)
             else:

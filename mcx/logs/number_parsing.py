@@ -24,6 +24,10 @@ _NUMBER = (
     r"^[-+]?(([1-9]\d?\d?(([{group} '\x{{2019}}]\d\d)*[{group} '\x{{2019}}]\d\d\d)+|\d+)"
     r"([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)? ?%?$"
 )
+_PLAIN_QUANTITY = r"^\s*-?\d[\d.,' ]*$"
+_QUANTITY = r"^[^\pL\d]*\d[\d.,' ]*[^\pL\d]*$"
+_MAX_CATEGORY_COUNT = 20
+_MIN_QUANTITY_SHARE = 0.9
 _MONTH = r"[A-Za-z]{3,9}"
 DATE = rf"(?:\d{{1,4}}|{_MONTH})[-/. ]+(?:\d\d?|{_MONTH})[-/., ]+\d{{1,4}}"
 _TIME = (
@@ -123,6 +127,29 @@ def parse_numbers(cells: Any, notation: Notation) -> FloatArray:
     values = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
     result: FloatArray = np.where(match_cells(text, "%"), values / 100, values)[codes]
     return result
+
+
+def parse_quantities(cells: list[str], notation: Notation) -> list[float] | None:
+    """Return the numbers that the distinct `cells` of a covariate spell, or None for categories.
+
+    A few cells such as 10% or 5+ name categories. Among many numbers, another cell is an error.
+    """
+    text = pc.utf8_normalize(pa.chunked_array([cells], pa.string()), "NFKC")
+    has_many_values = len(cells) > _MAX_CATEGORY_COUNT
+    share = match_cells(text, _QUANTITY if has_many_values else _PLAIN_QUANTITY).mean()
+    if (
+        share < (_MIN_QUANTITY_SHARE if has_many_values else 1)
+        or match_cells(text, r"^\s*0\d").any()
+    ):
+        return None
+    try:
+        values: list[float] = parse_numbers(text, notation).tolist()
+    except CellError as error:
+        if not has_many_values:
+            return None
+        row, description = error.args
+        raise CellError(row, f"{description}; for categories, declare str in dtypes") from None
+    return values if len(set(values)) == len(values) and np.isfinite(values).all() else None
 
 
 def describe_ambiguous_mark(mark: str) -> str:

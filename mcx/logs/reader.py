@@ -238,10 +238,10 @@ def _convert_columns(
 
 
 def _read_labels(
-    columns: list[LogColumn], row_count: int, allows_missing: bool = False
+    columns: list[LogColumn], row_count: int, is_covariate: bool = False
 ) -> EncodedLabels:
     """Return the label 0 for no column, a column's own labels, or tuples for several columns."""
-    parts = [column.to_labels(allows_missing=allows_missing) for column in columns]
+    parts = [column.to_labels(is_covariate=is_covariate) for column in columns]
     if len(parts) < 2:
         return parts[0] if parts else ([0], np.zeros(row_count, np.int32))
     codes = parts[0][1]

@@ -199,6 +199,19 @@ def test_an_empty_covariate_is_none_and_names_are_kept(tmp_path, kind):
         assert copy.state_names == ("age", "plan")
 
 
+def test_formatted_covariates_are_numbers_unless_they_name_categories(read_text):
+    def read_states(cells):
+        return read_text(make_state_csv(*(f'"{cell}"' for cell in cells)), state=["state"]).states
+
+    amounts = [100.5 * number for number in range(30)]
+    assert read_states([f"${amount:,.2f}" for amount in amounts]) == amounts
+    assert read_states(["1,500.25", "7.00", ""]) == [1500.25, 7, None]
+    for cells in ["10%", "20%"], ["1", "2", "3+"], [f"{number:03}" for number in range(30)]:
+        assert read_states(cells) == cells
+    with pytest.raises(ValueError, match=r"row 31 .*'about 5' is not a number; .* dtypes"):
+        read_states([*amounts, "about 5"])
+
+
 def test_a_marker_among_numeric_covariates_is_none(read_text):
     log = read_text(make_state_csv("0.50", "NA", "#N/A", "2"), state=["state"])
     assert log.states == [0.5, None, None, 2]
