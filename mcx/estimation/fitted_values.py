@@ -26,7 +26,7 @@ class ValueFitter:
     def __init__(self, dataset: LoggedDataset) -> None:
         self._dataset = dataset
         lengths = dataset.episodes.lengths
-        self._times = np.arange(len(dataset.pairs)) - np.repeat(dataset.start_indices, lengths)
+        self._times = dataset.step_times
         self._iteration_count = min(int(lengths.max()), _MAX_ITERATIONS)
         contexts = dataset.pair_contexts, dataset.context_count
         self._steps = LoggedSteps(lengths, dataset.pairs, dataset.rewards, None, *contexts)

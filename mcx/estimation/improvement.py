@@ -32,6 +32,7 @@ _LISTED_CHANGE_COUNT = 5
 # a changed strategy that does not defer.
 _MAX_RELIABLE_IMPUTED_SHARE = 0.01
 _MAX_IMPUTED_SHARE = 0.15
+_NO_GAIN_REASON = "Keep the logger: the held-out episodes show no significant gain over it."
 _DEFERRAL_NOTE = (
     "The strategy defers to the logger in rare and new states, and raises ValueError if it is "
     "asked there. Pass the logging strategy as behaviour to complete it."
@@ -213,7 +214,9 @@ class _Improver:
         table = dataset.tabulate_steps("strategy", strategy)
         logger, policy = dataset.summary.min_probability, dataset.select_logged(table)
         changes = _summarize_changes(dataset, logger, policy[dataset.pair_steps])
-        return Improvement(strategy, gain, None, *changes)
+        return Improvement(
+            strategy, gain, _NO_GAIN_REASON if gain.value <= 0 and gain.reliable else None, *changes
+        )
 
     def _report_table(self, policy: FloatArray) -> Improvement:
         strategy, gain = self._measure_table(policy, self._should_defer(_MAX_IMPUTED_SHARE))
@@ -221,7 +224,7 @@ class _Improver:
         if self._logger.is_exact and gain.high < 0:
             return self._keep_logger(_describe_loss(gain))
         if not self._logger.is_exact and gain.low <= 0:
-            reason = "Keep the logger: the held-out episodes show no significant gain over it."
+            reason = _NO_GAIN_REASON
         strategy.remember_episodes(self._dataset.episodes)
         changes = _summarize_changes(self._dataset, self._logger.probabilities, policy)
         return Improvement(strategy, gain, reason, *changes)

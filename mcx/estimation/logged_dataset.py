@@ -202,12 +202,17 @@ class LoggedDataset:
     def features(self) -> FloatArray:
         """The features [step, column] of the states."""
         features = self.encoder.encode_states(self.episodes.vocabulary.states)
-        return features.take(self.context_states[self.pair_contexts[self.pairs]], axis=0)
+        return np.asarray(features[self.context_states[self.pair_contexts[self.pairs]]])
 
     @cached_property
     def folds(self) -> list[Fold]:
         """The folds of each regression."""
         return split_steps(self.episodes.lengths, self.clusters, self.options.seed_sequence)
+
+    @cached_property
+    def step_times(self) -> IndexArray:
+        """The index of each step within its episode."""
+        return np.arange(len(self.pairs)) - np.repeat(self.start_indices, self.episodes.lengths)
 
     @cached_property
     def step_actions(self) -> IndexArray:
@@ -219,7 +224,7 @@ class LoggedDataset:
         """Whether each action is legal, as [step, action]."""
         if self.legal is None:
             return np.broadcast_to(True, (len(self.pairs), len(self.actions)))
-        return self.legal.take(self.pair_contexts[self.pairs], axis=0)
+        return np.asarray(self.legal[self.pair_contexts[self.pairs]])
 
     @cached_property
     def store(self) -> EpisodeStore:

@@ -51,7 +51,10 @@ class StrategySelector:
 
         `planned` has the tabular planner's cross-fitted probability of each step, if it departs.
         """
-        gains = {kind: self._estimate_gain(target) for kind, target in self._list_targets(planned)}
+        is_bandit = len(self._scores) == len(self._dataset.episodes)
+        can_weight = is_bandit or not self._summarize_weights(self._greedy).is_degenerate
+        estimate_gain = self._estimate_gain if can_weight else self._sum_advantages
+        gains = {kind: estimate_gain(target) for kind, target in self._list_targets(planned)}
         best = max(gains.values(), key=lambda gain: gain.value)
         safe_score = max(float(ndtri(self._options.confidence)), 0)
         is_safe = self._bound_below(best, safe_score) > -MAX_LOSS * self._options.span
@@ -88,9 +91,9 @@ class StrategySelector:
 
     def _estimate_gain(self, target: Target) -> PointEstimate:
         """Return the doubly robust value of `target` minus the mean return."""
-        estimators = PointEstimators(self._dataset, target)
-        weights = WeightSummary.from_weights(
-            estimators.get_samples("discounting_aware_weighted")[1]
+        estimators, weights = (
+            PointEstimators(self._dataset, target),
+            self._summarize_weights(target),
         )
         _, (value, influence) = estimators.estimate_by_regression(self._values)
         if weights.effective_episodes < _MIN_EFFECTIVE_EPISODES:
@@ -99,6 +102,27 @@ class StrategySelector:
             value -= weights.mean_discrepancy * (value - self._options.return_range[0])
         logger = PointEstimate.from_samples(self._dataset.returns)
         return PointEstimate(value, influence).add_scaled(logger, -1)
+
+    def _sum_advantages(self, target: Target) -> PointEstimate:
+        """Return the gain by the performance difference lemma, with the model's later values.
+
+        It needs the weight of only one step, so it serves where that of whole episodes is useless.
+        """
+        dataset = self._dataset
+        _, residuals = compute_residuals(dataset, self._greedy, self._values)
+        ratios = dataset.get_step_probabilities(target) / np.maximum(dataset.probabilities, 1e-100)
+        advantages = (ratios - 1) * residuals
+        logged_values = dataset.select_logged(self._values)
+        if target.table is None:
+            advantages += (ratios - 1) * (logged_values - self._values.mean(axis=1))
+        else:
+            advantages += np.vecdot(target.table, self._values) - logged_values
+        advantages *= self._options.gamma**dataset.step_times
+        return PointEstimate.from_samples(np.add.reduceat(advantages, dataset.start_indices))
+
+    def _summarize_weights(self, target: Target) -> WeightSummary:
+        samples = PointEstimators(self._dataset, target).get_samples("discounting_aware_weighted")
+        return WeightSummary.from_weights(samples[1])
 
     def _bound_below(self, point: PointEstimate, score: float) -> float:
         return point.value - score * self._intervals.compute_standard_error(point).value

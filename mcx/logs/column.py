@@ -101,10 +101,10 @@ class LogColumn:
     def to_labels(self, check_spelling: bool = True, is_covariate: bool = False) -> EncodedLabels:
         """Return the labels. If `is_covariate`, that of an empty cell is None."""
         if is_covariate and (is_missing := self._find_missing_cells()).any():
+            if is_missing.all():
+                return [None], np.zeros(len(is_missing), np.int32)
             rows = np.flatnonzero(~is_missing)
-            labels, codes = (
-                self._convert_labels(rows, check_spelling, True) if len(rows) else ([], rows)
-            )
+            labels, codes = self._convert_labels(rows, check_spelling, is_covariate)
             all_codes = np.full(len(is_missing), len(labels), np.int32)
             all_codes[rows] = codes
             return [*labels, None], all_codes

@@ -129,7 +129,7 @@ def parse_numbers(cells: Any, notation: Notation) -> FloatArray:
     return result
 
 
-def parse_quantities(cells: list[str], notation: Notation) -> list[float] | None:
+def parse_quantities(cells: list[str], notation: Notation) -> list[Any] | None:
     """Return the numbers that the distinct `cells` of a covariate spell, or None for categories.
 
     A few cells such as 10% or 5+ name categories. Among many numbers, another cell is an error.

@@ -200,6 +200,19 @@ def test_improvement_credits_a_later_reward():
     assert contains_value(result.gain, 0.5 * 0.1 + 0.5 * 0.5 + 0.2 - (0.05 + 0.125 + 0.1))
 
 
+def test_improvement_on_episodes_too_long_to_weight():
+    rng = np.random.default_rng(0)
+    positions, actions = np.zeros((600, 12)), rng.integers(3, size=(600, 12))
+    for step in range(1, 12):
+        drift = 0.8 * positions[:, step - 1] + 0.5 * (actions[:, step - 1] - 1)
+        positions[:, step] = drift + rng.normal(0, 0.3, 600)
+    rewards = (np.abs(positions) < 0.5).ravel() / 12
+    columns = actions.ravel(), rewards, np.full(600, 12), np.full(7200, 1 / 3)
+    result = improve_rate(mcx.Episodes.from_arrays(positions.ravel(), *columns))
+    assert (result.strategy.action(-0.8), result.strategy.action(0.8)) == (2, 0)
+    assert not result.gain.reliable
+
+
 def test_a_tree_prints_its_rules_and_acts_on_new_states():
     log = sample_log(6000, state_names=["age", "plan", "noise"])
     result = improve_rate(log, max_depth=2)
