@@ -31,7 +31,11 @@ def find_unsupported_steps(dataset: LoggedDataset, target: Target) -> dict[Cause
             if by_context.any():
                 steps[cause] = by_context[dataset.pair_contexts][dataset.pairs]
     if target.table is not None:
-        barred = 1 - np.vecdot(target.table, find_possible_actions(dataset))
+        barred = np.vecdot(target.table, ~find_possible_actions(dataset))
+        # The actions that were logged once show how often the logger takes one that never was.
+        unlogged = 1 - target.table.sum(axis=1)
+        singleton_count = np.count_nonzero(np.bincount(dataset.step_actions) == 1)
+        barred += unlogged * (unlogged.sum() > _MAX_SUPPORTED_RATIO * (singleton_count + 1))
         cause = "overlap" if dataset.is_fitted else "impossible"
         steps[cause] = np.maximum(barred * (barred > STRATEGY_SUM_TOLERANCE), steps.get(cause, 0))
     if dataset.summary.max_probability.max() == 1 and not dataset.options.is_estimated:

@@ -49,9 +49,8 @@ def read_files(source: Path, selection: ColumnSelection, encoding: str) -> LogTa
                 )
             columns[key] = _concatenate([part[key] for part in parts], key, names)
     file_format = files[0].file_format
-    types = {getattr(columns[key], "type", None) for key in columns if key[0] != TIME} - {
-        pa.bool_()
-    }
+    used = (cells for (parameter, _), cells in columns.items() if parameter != TIME)
+    types = {getattr(cells, "type", None) for cells in used} - {pa.bool_()}
     # If even the rewards of a JSON file are strings, the labels' types are unknown.
     is_untyped = file_format == "csv" or (file_format == "json" and types == {pa.string()})
     offsets = [0, *accumulate(row_counts[:-1])]
@@ -81,7 +80,9 @@ def _list_paths(source: Path) -> list[Path]:
         root = next(parent for parent in source.parents if parent.exists())
         pattern = source.relative_to(root)
         matches = [root / each for each in glob.glob(str(pattern), root_dir=root, recursive=True)]
-        paths = _list_visible(matches, root) or [path for path in matches if path.is_file()]
+        paths = _list_visible(matches, root)
+        if "**" not in pattern.parts:  # a hidden file that it names may be a log
+            paths += [x for x in set(matches) - set(paths) if x.is_file() and is_log_file(x)]
     if not paths:
         raise FileNotFoundError(
             f"source={str(source)!r} matches no CSV, JSON Lines or Parquet file"

@@ -74,7 +74,7 @@ class ColumnSelection:
     def split_constants[T](self, constants: Mapping[str, T]) -> tuple[dict[ColumnKey, T], Self]:
         """Return the selected columns among `constants`, and the selection of the others."""
         values = {normalize_name(name): value for name, value in constants.items()}
-        defaults = [(each, name) for each in self.optional for name in DEFAULT_NAMES[each][:1]]
+        defaults = [(each, name) for each in self.optional for name in DEFAULT_NAMES[each]]
         keys = [key for key in [*self.required, *defaults] if normalize_name(key[1]) in values]
         return {key: values[normalize_name(key[1])] for key in keys}, replace(
             self,

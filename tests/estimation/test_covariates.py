@@ -171,6 +171,16 @@ def test_an_action_that_no_row_logged_is_not_identified():
     assert np.isnan(result.value) and not result.reliable
 
 
+def test_actions_that_were_missed_by_chance_are_supported():
+    rng = np.random.default_rng(0)
+    rewards = rng.random(600) < 0.3
+    log = make_log(
+        rng.random((600, 2)), rng.integers(400, size=600), rewards, np.full(600, 1 / 400)
+    )
+    result = estimate_rate(log, mcx.Uniform(400))
+    assert result.reliable and result.value == pytest.approx(rewards.mean(), abs=0.01)
+
+
 def sample_two_step_log(count, seed=0):
     """Action 1 costs 0.1 at first, and adds 0.5 later if the first field is positive."""
     rng = np.random.default_rng(seed)

@@ -246,6 +246,19 @@ def test_an_empty_part_is_skipped(tmp_path, empty_part):
     assert list_episodes(mcx.read_episodes(tmp_path)) == EXPECTED
 
 
+def test_a_pattern_keeps_a_log_whose_name_starts_with_an_underscore(tmp_path):
+    FRAME[:2].to_parquet(tmp_path / "_1.parquet")
+    FRAME[2:].to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert list_episodes(mcx.read_episodes(tmp_path / "*", step=False)) == EXPECTED
+
+
+def test_a_partition_on_a_done_flag(tmp_path):
+    frame = STEPS.assign(episode=[1, 1, 1, 2, 2, 3], step=STEPS.state, done=STEPS.index == 2)
+    frame.to_parquet(tmp_path, partition_cols=["done"])
+    assert mcx.read_episodes(tmp_path).terminated.tolist() == [True, False, False]
+
+
 def test_uuid_and_decimal_columns(tmp_path):
     ids = [uuid.UUID(int=number) for number in (5, 5, 2)]
     numbers = pa.array(map(Decimal, ["1.50", "2.25", "1.50"]), pa.decimal64(10, 2))
