@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcx.common.types import FloatArray, Labels
+from mcx.common.types import BoolArray, FloatArray, Labels
 
 _MAX_INDICATOR_COUNT = 256  # shared by the fields that have categories
 _MIN_FIELD_INDICATORS = 8
@@ -58,7 +58,7 @@ class FeatureEncoder:
 
     def encode_states(self, states: Labels) -> FloatArray:
         """Return [state, column]. Raise ValueError if a state has another structure or type."""
-        parts = []
+        parts: list[FloatArray | BoolArray] = []
         for field, (_, values) in zip(
             self.fields, self._split_fields(states, "state"), strict=True
         ):

@@ -354,7 +354,7 @@ class LoggedDataset:
         legal = None if self.legal is None else self.legal[contexts]
         table = compute_state_table(strategy, self.episodes, states, self.actions, legal)
         self._check_sums(parameter, np.bincount(contexts, table.sum(axis=1)))
-        return table[rows[self.pairs]]
+        return np.asarray(table[rows[self.pairs]])
 
     def _check_sums(self, parameter: str, sums: NDArray[Any]) -> None:
         if (context := find_first(sums > 1 + STRATEGY_SUM_TOLERANCE)) is not None:

@@ -129,8 +129,8 @@ def fit_logger(
 ) -> FloatArray:
     """Return the cross-fitted probabilities [row, action]. `classifier` may be None for boosting.
 
-    They are calibrated by isotonic regression (van der Laan, Luedtke and Carone, 2024), since an
-    overconfident classifier gives useless weights. Only rows that did not take an action give it 0.
+    They are calibrated by isotonic regression, since an overconfident classifier gives useless
+    weights. Only rows that did not take an action give it 0.
     """
     scores = np.zeros(legal.shape)
     for training, held_out in folds:

@@ -243,7 +243,7 @@ def _read_flags(column: LogColumn) -> BoolArray:
         labels, codes = replace(column, dtype=bool).to_labels()
     except ValueError as error:
         raise ValueError(f"{error}; pass {column.parameter}=False to ignore the column") from None
-    return np.array(labels, bool)[codes]
+    return np.asarray(np.array(labels, bool)[codes])
 
 
 def _read_last_flags(column: LogColumn, rows: EpisodeRows) -> BoolArray:
