@@ -8,8 +8,10 @@ import numpy as np
 
 from mcx.common.importance_sampling import SAMPLINGS
 from mcx.common.intervals import Range
+from mcx.common.types import FloatArray
+from mcx.estimation.balance import Imbalance, find_imbalance
 from mcx.estimation.cross_fitting import CrossFitFolds
-from mcx.estimation.fitted_values import ValueFitter
+from mcx.estimation.fitted_values import ValueFitter, compute_residuals
 from mcx.estimation.importance_weights import WeightSummary, apply_exponent
 from mcx.estimation.intervals import IntervalCalculator, PointEstimate, WeightedTerm
 from mcx.estimation.logged_dataset import ROUNDING_TOLERANCE, LoggedDataset
@@ -20,6 +22,7 @@ from mcx.estimation.support import Cause, find_unsupported_steps
 
 _MAX_WEIGHT = 2.0**500  # so that sums of weights cannot overflow
 _ROUNDING_SHARE = 1e-9
+_IMBALANCE_MARGIN = 2
 
 
 class LogAnalysis:
@@ -72,12 +75,27 @@ class LogDiagnostics:
         return {cause: self._estimators.estimate_arrival_sum(steps[cause]) for cause in steps}
 
     @cached_property
+    def imbalance(self) -> Imbalance | None:
+        """A field by which logged probabilities are wrong, or both fitted models are."""
+        dataset = self.dataset
+        if not dataset.has_features:
+            return None
+        ratios = dataset.get_step_probabilities(self.target) / dataset.probabilities.clip(1e-50)
+        if not dataset.is_fitted:
+            found = find_imbalance(dataset, ratios - 1, ratios - 1)
+            return found if found and found.covariance > ROUNDING_TOLERANCE**2 else None
+        residuals = dataset.rewards - dataset.rewards.mean()
+        if dataset.uses_regression:
+            _, residuals = compute_residuals(dataset, self.target, self._fitted_values)
+        return find_imbalance(dataset, ratios - 1, ratios * residuals / self.options.span)
+
+    @cached_property
     def term(self) -> WeightedTerm:
         """The estimate by each candidate method, and what its interval must allow for."""
         points = {each: self._estimate_point(each) for each in self.dataset.candidate_methods}
         weights = apply_exponent(*self._estimators.get_samples("weighted")[1]).clip(0, _MAX_WEIGHT)
         shares = self.weights.shares
-        is_exact = not (self.dataset.is_fitted or self.checks.contradiction)
+        is_exact = not (self.dataset.is_fitted or self.checks.contradiction or self.imbalance)
         allowances = self._bound_bias(), self._estimate_deficit()
         return WeightedTerm(points, shares, weights, *allowances, has_exact_weights=is_exact)
 
@@ -124,8 +142,11 @@ class LogDiagnostics:
 
     @cached_property
     def _regression_points(self) -> tuple[PointEstimate, PointEstimate]:
-        values = self._analysis.fitter.fit_values(self.target)
-        return self._estimators.estimate_by_regression(values.action_values)
+        return self._estimators.estimate_by_regression(self._fitted_values)
+
+    @cached_property
+    def _fitted_values(self) -> FloatArray:
+        return self._analysis.fitter.fit_values(self.target).action_values
 
     def _estimate_point(self, method: str) -> PointEstimate:
         if method == "doubly_robust" and self.dataset.uses_regression:
@@ -154,6 +175,8 @@ class LogDiagnostics:
         share = max(share, weights.mean_discrepancy)
         if self.checks.contradiction:
             share = max(share, min(self.checks.contradiction.ratio - 1, 1))
+        if self.imbalance:  # the covariance of the two models' errors estimates the bias
+            share = max(share, min(_IMBALANCE_MARGIN * self.imbalance.covariance, 1))
         if weights.is_degenerate and "doubly_robust" not in self.dataset.candidate_methods:
             share = max(share, 1 - weights.mean)
         # A method imputes a return within the range there, or 0 if it is one of the samplings.

@@ -41,6 +41,11 @@ def list_doubts(diagnostics: LogDiagnostics) -> list[str]:
         )
     if contradiction := diagnostics.checks.contradiction:
         doubts.append(_describe_contradiction(diagnostics.dataset, contradiction))
+    if not doubts and diagnostics.imbalance:
+        doubts.append(
+            "the logger's probabilities do not match its actions across "
+            f"{diagnostics.imbalance.name}. They are wrong there, or it barred an action."
+        )
     if diagnostics.options.method == "model" and not diagnostics.model_score <= _MAX_MODEL_SCORE:
         doubts.append(_MODEL_DOUBT)
     return doubts

@@ -1,5 +1,6 @@
 """Estimates targets from one log: diagnose, select the method, calculate the interval."""
 
+import copy
 import math
 from dataclasses import replace
 from functools import cached_property
@@ -50,10 +51,22 @@ class Estimator:
             target = as_strategy(target)
             target.validate_labels(self._episodes.vocabulary.states, source="episodes")
         if isinstance(target, LearntStrategy):
-            target.check_independence(self._episodes)
-        if self._episodes.loggers is None or self._options.is_estimated:
+            target.check_episodes(self._episodes)
+        if self._episodes.loggers is None:
             return self._estimate_pooled(target)
+        if self._options.is_estimated:
+            return self._estimate_from_estimated_loggers(target)
         return self._estimate_from_loggers(target)
+
+    def _estimate_from_estimated_loggers(self, target: Any) -> TargetEstimate:
+        """Estimate each logger's probabilities. Pool them for support, if their rewards agree."""
+        is_supported = LogDiagnostics(self._analysis, target).is_supported
+        if is_supported or not mixed_loggers.have_equal_rewards(self._dataset):
+            return self._estimate_pooled(target)
+        episodes = copy.copy(self._episodes)
+        episodes.loggers = None
+        result, term = Estimator(LoggedDataset(episodes, self._options))._estimate_pooled(target)
+        return TargetEstimate(replace(result, mixes_loggers=True), term)
 
     def _estimate_from_loggers(self, target: Any) -> TargetEstimate:
         """Weight each step by its own probability, unless some logger lacks support.

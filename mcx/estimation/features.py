@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import zip_longest
 from numbers import Real
@@ -10,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcx.common.types import BoolArray, FloatArray, Labels
+from mcx.common.types import BoolArray, FloatArray, IndexArray, Labels
 
 _MAX_INDICATOR_COUNT = 256  # shared by the fields that have categories
 _MIN_FIELD_INDICATORS = 8
-_MIN_CATEGORY_STATES = 2
+_RANGE_COUNT = 16
 _MAX_MAGNITUDE = 1e30  # trees compare float32 values
 
 
@@ -27,6 +28,7 @@ class Field(NamedTuple):
         Hashable, int
     ]  # the frequent ones, with their offsets; None is a missing value
     has_text: bool
+    kinds: set[type]  # of its values
 
 
 class FeatureEncoder:
@@ -42,10 +44,12 @@ class FeatureEncoder:
         columns = dict(self._split_fields(states, "state", is_fitting=True))
         counts = {path: Counter(_list_categories(values)) for path, values in columns.items()}
         limit = _MAX_INDICATOR_COUNT // max(sum(map(bool, counts.values())), 1)
+        limit = max(limit, _MIN_FIELD_INDICATORS)
         self.fields = []
         for path, values in columns.items():
-            frequent = counts[path].most_common(max(limit, _MIN_FIELD_INDICATORS))
-            categories = [label for label, count in frequent if count >= _MIN_CATEGORY_STATES]
+            frequent = counts[path].most_common(limit)
+            is_complete = len(counts[path]) <= limit
+            categories = [label for label, count in frequent if count > 1 or is_complete]
             has_numbers = counts[path].total() < len(values)
             self.fields.append(
                 Field(
@@ -53,6 +57,7 @@ class FeatureEncoder:
                     float(np.nanmedian(_convert_numbers(values))) if has_numbers else None,
                     {label: offset for offset, label in enumerate(categories)},
                     any(label is not None for label in counts[path]),
+                    set(map(type, values)),
                 )
             )
 
@@ -77,13 +82,29 @@ class FeatureEncoder:
         matrix = np.hstack([np.empty((len(states), 0)), *parts])
         return matrix if matrix.shape[1] else np.zeros((len(states), 1))
 
+    def list_groupings(self, states: Labels) -> Iterator[tuple[str, IndexArray]]:
+        """Yield each field's name with a code for each state: by its value, and by its range."""
+        for field, (_, values) in zip(
+            self.fields, self._split_fields(states, "state"), strict=True
+        ):
+            keys = (
+                np.array(list(map(str, values)), "T")
+                if field.has_text
+                else _convert_numbers(values)
+            )
+            distinct, ranks = np.unique(keys, return_inverse=True)
+            yield field.name, ranks
+            if len(distinct) > _RANGE_COUNT:
+                yield field.name, ranks * _RANGE_COUNT // len(distinct)
+
     def describe_split(self, column: int, threshold: float) -> tuple[str, str]:
         """Return the conditions that `column` is at most `threshold`, and that it is above it."""
-        for name, median, categories, _ in self.fields:
+        for name, median, categories, _, kinds in self.fields:
             if median is not None and column == 0:
-                sides = [f"{name} <= {threshold:.6g}", f"{name} > {threshold:.6g}"]
+                text = _format_threshold(threshold, kinds)
+                sides = [f"{name} <= {text}", f"{name} > {text}"]
                 if categories:
-                    sides[median > threshold] += " or missing"
+                    sides[int(median > threshold)] += " or missing"
                 return sides[0], sides[1]
             column -= median is not None
             if column < len(categories):
@@ -105,6 +126,9 @@ class FeatureEncoder:
         longest = max(rows, key=len, default=())
         if is_fitting:
             self._shapes[path] = len(longest)
+        if path not in self._shapes and len(longest) == 1:  # a list of one column gives no tuples
+            yield path, [row[0] if row else None for row in rows]
+            return
         if len(longest) > (length := self._shapes.get(path, 0)) or path not in self._shapes:
             raise ValueError(f"{path} has at most {length} fields in the log, got {longest!r:.200}")
         for index, (_, *column) in enumerate(zip_longest(range(length), *rows)):
@@ -119,7 +143,9 @@ class FeatureEncoder:
 
 
 def _is_number(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_)
+    return (
+        issubclass(kind, Real | Decimal | np.bool_ | date | timedelta) or kind.__name__ == "NAType"
+    )
 
 
 def _list_categories(values: Sequence[Any]) -> list[Hashable]:
@@ -132,11 +158,28 @@ def _convert_numbers(values: Sequence[Any]) -> FloatArray:
     kinds = set(map(type, values))
     if kinds != {float}:
         kinds = set(filter(_is_number, kinds))
-        values = [
-            max(min(value, _MAX_MAGNITUDE), -_MAX_MAGNITUDE) if type(value) in kinds else math.nan
-            for value in values
-        ]
+        values = [_convert_number(value) if type(value) in kinds else math.nan for value in values]
     return np.clip(np.array(values, np.float64), -_MAX_MAGNITUDE, _MAX_MAGNITUDE)
+
+
+def _convert_number(value: Any) -> float:
+    """Return a time or a duration in seconds, and NaN for the NA or NaT of pandas."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return math.nan
+    if isinstance(value, date):
+        time = value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])
+        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return float(max(min(value, _MAX_MAGNITUDE), -_MAX_MAGNITUDE))
+
+
+def _format_threshold(threshold: float, kinds: set[type]) -> str:
+    if any(issubclass(kind, date) for kind in kinds):
+        return f"{datetime.fromtimestamp(threshold, UTC):%Y-%m-%d %H:%M}"
+    if any(issubclass(kind, timedelta) for kind in kinds):
+        return str(timedelta(seconds=round(threshold)))
+    return f"{threshold:.6g}" if abs(threshold) < 1e4 else f"{threshold:.2f}"
 
 
 def _check_types(field: Field, numbers: FloatArray, labels: list[Hashable]) -> None:

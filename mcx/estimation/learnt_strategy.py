@@ -17,6 +17,8 @@ from mcx.estimation.logged_dataset import LoggedDataset
 from mcx.policies.strategies import Mask, Strategy
 
 _MIN_EXPECTED_DIFFERENCES = 14  # independent logs then have none with probability 1e-6
+_SIGNIFICANCE = 1e-6
+_MAX_SHARED_SHARE = 0.01
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,31 +33,20 @@ class LearntStrategy(Strategy):
         codes = dataset.context_states[self._logged_contexts]
         self._logged_states = decode_labels(dataset.episodes.vocabulary.states, codes)
         self._legal = dataset.legal
+        self._state_names = dataset.episodes.state_names or ()
         self._episode_hashes: NDArray[np.uint64] | None = None
 
     def remember_episodes(self, episodes: Episodes) -> None:
-        """Make `check_independence` refuse `episodes`."""
+        """Make `check_episodes` refuse `episodes`."""
         self._episode_hashes = _hash_episodes(episodes)
 
-    def check_independence(self, episodes: Episodes) -> None:
-        """Raise ValueError if `episodes` are the remembered ones, or contain them or are a part.
-
-        Independent logs have equal episodes too, so the inclusion must be improbable by chance.
-        """
-        if self._episode_hashes is None:
-            return
-        smaller, larger = sorted([self._episode_hashes, _hash_episodes(episodes)], key=len)
-        _, kinds = np.unique(np.concatenate([larger, smaller]), return_inverse=True)
-        larger_counts, smaller_counts = (
-            np.bincount(part, minlength=kinds.max() + 1) for part in np.split(kinds, [len(larger)])
-        )
-        if (smaller_counts > larger_counts).any():
-            return
-        # With independent logs, a kind of episode would be in the smaller one with this rate, and
-        # otherwise in the larger. These are the chances that the smaller one would have more.
-        rate = len(smaller) / (len(smaller) + len(larger))
-        totals = smaller_counts + larger_counts
-        if bdtrc(totals // 2, totals, rate).sum() > _MIN_EXPECTED_DIFFERENCES:
+    def check_episodes(self, episodes: Episodes) -> None:
+        """Raise ValueError if `episodes` overlap the remembered ones, or reorder their fields."""
+        names, own_names = episodes.state_names or (), self._state_names
+        if names != own_names and set(names) == set(own_names):
+            raise ValueError(f"the target needs the state columns {own_names}, got {names}")
+        hashes = self._episode_hashes
+        if hashes is not None and _have_overlap(hashes, _hash_episodes(episodes)):
             raise ValueError(
                 f"improve_policy learnt the target from episodes={episodes!r}, which would "
                 "overstate its value. Read the result's gain, which comes from held-out episodes, "
@@ -103,6 +94,21 @@ class LearntStrategy(Strategy):
     def _compute_rows(self, states: Labels, actions: Labels, mask: Mask) -> FloatArray:
         """Like `compute_probabilities`, with NaN for a probability that is not known."""
         return self.compute_probabilities(states, actions, mask)
+
+
+def _have_overlap(*hashes: NDArray[np.uint64]) -> bool:
+    """Return whether two logs have more equal episodes than independent ones plausibly would."""
+    smaller, larger = sorted(hashes, key=len)
+    _, kinds = np.unique(np.concatenate([smaller, larger]), return_inverse=True)
+    totals = np.bincount(kinds)
+    counts = np.bincount(kinds[: len(smaller)], minlength=len(totals))
+    rate = len(smaller) / len(kinds)  # with which an independent episode is in the smaller log
+    is_included = (2 * counts <= totals).all()
+    if is_included and bdtrc(totals // 2, totals, rate).sum() > _MIN_EXPECTED_DIFFERENCES:
+        return True
+    twin_count, shared_count = np.sum(totals == 2), np.sum((totals == 2) & (counts == 1))
+    p_value = bdtrc(shared_count - 1, twin_count, 2 * rate * (1 - rate))
+    return bool(shared_count > _MAX_SHARED_SHARE * len(smaller) and p_value < _SIGNIFICANCE)
 
 
 def _hash_episodes(episodes: Episodes) -> NDArray[np.uint64]:

@@ -33,6 +33,8 @@ from mcx.policies.tabulation import (
 ROUNDING_TOLERANCE = 0.02  # on a sum or mean of probabilities that were rounded for logging
 EQUALITY_TOLERANCE = 1e-3  # probabilities within this relative difference count as equal
 MAX_FEW_STATES = 100
+_MIN_COUNTED_VISITS = 20  # the mean for a state, with which counts estimate the logger
+_MAX_LOGGER_COLUMNS = 64
 _FORCED_STEP_WEIGHT = 1e-3
 
 
@@ -108,7 +110,9 @@ class LoggedDataset:
         self.has_many_states = bool(len(vocabulary.states) > state_limit)
         if uses_features is None:
             is_identifier = not isinstance(vocabulary.states[0], tuple | float)
-            uses_features = options.model is not None or (self.may_regress and not is_identifier)
+            has_counts = episodes.steps >= _MIN_COUNTED_VISITS * len(vocabulary.states)
+            prefers_table = is_identifier or (has_counts and isinstance(options.behaviour, str))
+            uses_features = options.model is not None or (self.may_regress and not prefers_table)
         self.uses_regression = uses_features and options.method in MODEL_METHODS
         self.has_features = uses_features or options.classifier is not None
         if self.has_features:
@@ -162,9 +166,7 @@ class LoggedDataset:
     def probabilities(self) -> FloatArray:
         """The behaviour probability of each step. See `behaviour` in `estimate`."""
         if self.is_counted:
-            visits = np.bincount(self.pairs)
-            frequencies: FloatArray = visits / self.sum_by_context(visits)[self.pair_contexts]
-            return frequencies[self.pairs]
+            return self._count_equal(self.pairs) / self._count_equal(self.pair_contexts[self.pairs])
         if self.mixture is not None:
             return self.mixture
         if self.episodes.logged and not self.options.is_estimated:
@@ -187,7 +189,11 @@ class LoggedDataset:
         options = self.options
         if self.is_fitted:
             legal = self.step_masks | self.mark_logged()
-            rows = self.features, self.step_actions, legal
+            features = self.features
+            if (loggers := self.episodes.loggers) is not None:
+                codes = np.unique(loggers)[:_MAX_LOGGER_COLUMNS]
+                features = np.hstack([features, loggers[:, None] == codes])
+            rows = features, self.step_actions, legal
             return fit_logger(options.classifier, *rows, self.folds, options.model_seed)
         if self.has_features and options.behaviour_strategy and not self.episodes.logged:
             return self.tabulate_steps("behaviour", options.behaviour_strategy)
@@ -203,6 +209,12 @@ class LoggedDataset:
         """The features [step, column] of the states."""
         features = self.encoder.encode_states(self.episodes.vocabulary.states)
         return np.asarray(features[self.context_states[self.pair_contexts[self.pairs]]])
+
+    @cached_property
+    def state_groupings(self) -> list[tuple[str, IndexArray]]:
+        """Partitions of the states by one field, with its name, whose parts have several steps."""
+        groupings = self.encoder.list_groupings(self.episodes.vocabulary.states)
+        return [(name, codes) for name, codes in groupings if codes.max() < len(self.pairs) / 2]
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -355,6 +367,12 @@ class LoggedDataset:
         table = compute_state_table(strategy, self.episodes, states, self.actions, legal)
         self._check_sums(parameter, np.bincount(contexts, table.sum(axis=1)))
         return np.asarray(table[rows[self.pairs]])
+
+    def _count_equal(self, codes: IndexArray) -> FloatArray:
+        """Return for each step the number of its logger's steps that have its code."""
+        if (loggers := self.episodes.loggers) is not None:
+            codes = _encode_keys(codes * (np.int64(loggers.max()) + 1) + loggers)[1]
+        return np.asarray(np.bincount(codes)[codes], np.float64)
 
     def _check_sums(self, parameter: str, sums: NDArray[Any]) -> None:
         if (context := find_first(sums > 1 + STRATEGY_SUM_TOLERANCE)) is not None:

@@ -1,6 +1,8 @@
 """Models of action values and of the logger, fitted with scikit-learn."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,14 @@ def copy_estimator(estimator: Any, seed: int) -> Any:
         if name.endswith("random_state") and value is None:
             copy.set_params(**{name: seed})
     return copy
+
+
+@contextmanager
+def _name_parameter(parameter: str, sample: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{parameter} failed on {sample} in a fold: {error}") from error
 
 
 class LinearBoosting:
@@ -104,14 +114,16 @@ class ActionValueModel:
         self._regressors = {}
         for action in np.flatnonzero(np.bincount(actions) >= _MIN_FITTED_ROWS):
             regressor = LinearBoosting(seed) if model is None else copy_estimator(model, seed)
-            regressor.fit(features[actions == action], targets[actions == action])
+            with _name_parameter("model", f"an action's {np.sum(actions == action):,} steps"):
+                regressor.fit(features[actions == action], targets[actions == action])
             self._regressors[action] = regressor
 
     def predict(self, features: FloatArray) -> FloatArray:
         """Return the values [row, action]."""
         values = np.tile(self._means, (len(features), 1))
         for action, regressor in self._regressors.items():
-            values[:, action] = np.ravel(regressor.predict(features))
+            with _name_parameter("model", "one action's steps"):
+                values[:, action] = np.ravel(regressor.predict(features))
         if self._shared is not None:
             values += self._shared.predict(features)[:, None]
         if not np.isfinite(values).all():
@@ -141,7 +153,8 @@ def fit_logger(
         if len(columns := np.unique(actions[training])) > 1:
             default = HistGradientBoostingClassifier(**_BOOSTING_OPTIONS)
             fitted = copy_estimator(default if classifier is None else classifier, seed)
-            fitted.fit(features[training], actions[training])
+            with _name_parameter("behaviour", f"{len(training):,} steps"):
+                fitted.fit(features[training], actions[training])
             scores[held_out[:, None], columns] = fitted.predict_proba(features[held_out])
     if not np.isfinite(scores).all():
         raise ValueError(f"behaviour predicted the probability {scores[~np.isfinite(scores)][0]}")

@@ -34,7 +34,7 @@ from mcx.logs.number_parsing import (
 type EncodedLabels = tuple[Labels, IndexArray]  # the distinct labels, and each row's index
 
 TEXT_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
-_LITERAL_START = r"^([-+.]*\d|TRUE$|FALSE$)"
+_LITERAL_START = r"^([^\pL\d]*\d|TRUE$|FALSE$)"
 
 
 @dataclass

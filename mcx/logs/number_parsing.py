@@ -25,7 +25,7 @@ _NUMBER = (
     r"([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)? ?%?$"
 )
 _PLAIN_QUANTITY = r"^\s*-?\d[\d.,' ]*$"
-_QUANTITY = r"^[^\pL\d]*\d[\d.,' ]*[^\pL\d]*$"
+_QUANTITY = r"^[^\pL\d]*(\d{1,3}([.,' ]\d\d\d)+|\d+)([.,]\d+)?([eE][-+]?\d+)?[^\pL\d]*$"
 _MAX_CATEGORY_COUNT = 20
 _MIN_QUANTITY_SHARE = 0.9
 _MONTH = r"[A-Za-z]{3,9}"
@@ -58,9 +58,12 @@ class Notation(NamedTuple):
         if date_format is None:
             return cls(decimal)
         directives = re.findall("%[dmbByY]", date_format) if isinstance(date_format, str) else []
-        if sorted(re.sub("b", "m", each.lower()) for each in directives) != ["%d", "%m", "%y"]:
+        fields = sorted(each.lower().replace("b", "m") for each in directives)
+        if fields != ["%d", "%m", "%y"] or re.search(
+            "%[dm]%[dmyY]", date_format.replace("%Y%m%d", "")
+        ):
             raise ValueError(
-                "date_format must give the order of day, month and year, such as '%m/%d/%Y', "
+                "date_format must give a day, month and year with separators, such as '%m/%d/%Y', "
                 f"got {date_format!r}"
             )
         return cls(decimal, " ".join(directives))
@@ -149,7 +152,8 @@ def parse_quantities(cells: list[str], notation: Notation) -> list[Any] | None:
             return None
         row, description = error.args
         raise CellError(row, f"{description}; for categories, declare str in dtypes") from None
-    return values if len(set(values)) == len(values) and np.isfinite(values).all() else None
+    is_distinct = len(set(values)) == len(values) and np.isfinite(values).all()
+    return values if has_many_values or is_distinct else None
 
 
 def describe_ambiguous_mark(mark: str) -> str:

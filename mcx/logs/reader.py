@@ -311,13 +311,13 @@ def _check_decimal_separators(table: LogTable) -> None:
         return
     has_commas = any(column.match(_DECIMAL_COMMA).any() for column in numbers)
     has_points = any(column.match(_DECIMAL_POINT).any() for column in numbers)
-    is_grouped = reward.match(r"^\W*[1-9]\d?\d?\.\d\d\d\W*$")
-    # A program that writes three decimals does so in every cell.
-    is_plain = has_points or (is_grouped & ~reward.match(r"\p{Sc}")).all()
-    if (is_grouped == reward.match("[.,]")).all() and (has_commas or not is_plain):
-        reward.reject_rows(
-            is_grouped, lambda row: f"{reward.cells[row]} {describe_ambiguous_mark('.')}"
-        )
+    for column in reward, *(x for x in table.get_columns("state") if x.is_untyped and not x.dtype):
+        is_grouped = column.match(r"^\W*[1-9]\d?\d?\.\d\d\d\W*$")
+        # A program that writes three decimals does so in every cell.
+        is_plain = has_points or (is_grouped & ~column.match(r"\p{Sc}")).all()
+        is_undecided = (is_grouped == column.match("[.,]")).all() and (has_commas or not is_plain)
+        if is_undecided and (row := find_first(is_grouped)) is not None:
+            column.raise_error(row, f"{column.cells[row]} {describe_ambiguous_mark('.')}")
     if not (has_commas and reward.is_from_text):
         return
     for column in table.get_columns("state", "action"):

@@ -1,8 +1,10 @@
 """Logs whose states are too many for counts."""
 
 import pickle
+import re
 import subprocess
 import sys
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
@@ -166,6 +168,66 @@ def test_poor_overlap_is_reported():
     assert "poor overlap" in result.doubts[0] and contains_value(result, 0.6)
 
 
+@pytest.mark.parametrize("row_count", [6000, 16_000])
+def test_a_confounder_with_many_categories_is_counted_or_named(row_count):
+    rng = np.random.default_rng(0)
+    stores, is_busy = rng.integers(600, size=row_count), rng.permutation(600) % 2
+    actions = 1 * (rng.random(row_count) < 0.3 + 0.4 * is_busy[stores])
+    rewards = rng.random(row_count) < 0.2 + 0.6 * is_busy[stores]
+    log = make_log(stores[:, None], actions, rewards, None, state_names=["store"])
+    result = estimate_rate(log, TREAT, behaviour="estimate")
+    assert contains_value(result, rewards.mean())
+    assert "across store" in result.doubts[0] if row_count == 6000 else not result.fitted_behaviour
+
+
+def test_probabilities_that_are_wrong_within_a_segment():
+    rng = np.random.default_rng(0)
+    states = np.column_stack([rng.random(3000), rng.integers(2, size=3000)])
+    actions = 1 * (rng.random(3000) < 0.2 + 0.6 * states[:, 1])
+    rewards = rng.random(3000) < 0.2 + 0.6 * states[:, 1]
+    result = estimate_rate(make_log(states, actions, rewards, np.full(3000, 0.5)), TREAT)
+    assert "across state[1]" in result.doubts[0] and contains_value(result, 0.5)
+
+
+@pytest.mark.parametrize("state_count", [1, 10**6])
+def test_each_logger_gets_its_own_estimated_probabilities(state_count):
+    rng, phases = np.random.default_rng(0), np.repeat([0, 1], 2000)
+    actions = 1 * (rng.random(4000) < 0.1 + 0.4 * phases)
+    states, rewards = rng.integers(state_count, size=(4000, 1)), 0.7 - 0.4 * phases + 0.1 * actions
+    log = make_log(states, actions, rewards, None, loggers=phases)
+    assert estimate_rate(log, TREAT, behaviour="estimate").value == pytest.approx(0.6, abs=0.03)
+    arms = make_log(states, actions, 0.1 * actions, None, loggers=actions)
+    assert estimate_rate(arms, TREAT, behaviour="estimate").value == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("convert", "expected"),
+    [
+        (lambda day: date(2025, 3, 1 + day), "if x <= 2025-03-10 1[12]:"),
+        (lambda day: timedelta(day), "if x <= 9 days, 12:00"),
+        (lambda day: 100_000 + day, r"if x <= 100009\.50:"),
+        (lambda day: None if day == 27 else day, r"if x > 9\.5 or missing:"),
+    ],
+)
+def test_a_split_prints_in_the_terms_of_its_field(convert, expected):
+    rng = np.random.default_rng(0)
+    days, actions = rng.integers(28, size=1000), rng.integers(2, size=1000)
+    states = list(map(convert, days.tolist()))
+    log = make_log(states, actions, actions == (days > 9), np.full(1000, 0.5), state_names=["x"])
+    strategy = improve_rate(log, max_depth=1).strategy
+    assert re.search(expected, str(strategy))
+    assert (strategy.action(convert(3)), strategy.action((convert(20),))) == (0, 1)
+
+
+def test_a_strategy_refuses_a_rolling_window_and_reordered_columns():
+    log = sample_log(2100, state_names=["age", "plan", "noise"])
+    strategy = improve_rate(log[:2000]).strategy
+    with pytest.raises(ValueError, match="learnt the target"):
+        estimate_rate(log[1500:], strategy)
+    with pytest.raises(ValueError, match="needs the state columns"):
+        estimate_rate(sample_log(100, 1, state_names=["noise", "plan", "age"]), strategy)
+
+
 def test_an_action_that_no_row_logged_is_not_identified():
     result = estimate_rate(sample_log(1000), mcx.Deterministic(lambda state: 3 * (state[0] > 60)))
     assert np.isnan(result.value) and not result.reliable
@@ -236,6 +298,12 @@ def test_a_tree_prints_its_rules_and_acts_on_new_states():
     assert result.strategy.action((None, "pro", 0.5)) == 2
     assert result.strategy.action((30, "a new plan", 0.5)) == 0
     assert result.strategy.to_frame().shape == (6000, 3)
+
+
+def test_a_tree_on_one_category():
+    plans, actions = np.repeat(PLANS, 300), np.arange(900) % 2
+    log = make_log(plans, actions, actions == (plans == "plus"), np.full(900, 0.5))
+    assert list(map(improve_rate(log, max_depth=1).strategy.action, PLANS)) == [0, 1, 0]
 
 
 def test_the_default_generalises_with_one_result_for_one_seed():

@@ -144,6 +144,7 @@ def test_notations_of_rewards(read_rewards, cells, options, expected):
         (["1,250 €", "980 €"], {}, "ambiguous"),
         (["1", "2.5"], {"decimal": ","}, r"row 2.*'2.5' is not a number with decimal=','"),
         (["1"], {"decimal": ";"}, "decimal must be"),
+        (["1"], {"date_format": "%d%m%Y"}, "date_format must .* separators"),
         (["1"], {"date_format": "MM/DD"}, r"date_format must .* got 'MM/DD'"),
     ],
 )
@@ -156,6 +157,13 @@ def test_decimal_applies_to_labels(read_text):
     text = "dose;age;action;reward\n0,5;1.200;a;1,5\n2;;b;0\n"
     log = read_text(text, episode=None, state=["dose", "age"], probability=None, decimal=",")
     assert log.states == [(0.5, 1200), (2, None)]
+    with pytest.raises(ValueError, match=r"'size', row 2.*1.250 is ambiguous"):
+        read_text(
+            "size;action;reward\n980;a;1\n1.250;b;0\n",
+            episode=None,
+            state=["size"],
+            probability=None,
+        )
 
 
 def test_dates_that_fit_two_orders(read_text):
@@ -208,6 +216,10 @@ def test_formatted_covariates_are_numbers_unless_they_name_categories(read_text)
     assert read_states(["1,500.25", "7.00", ""]) == [1500.25, 7, None]
     for cells in ["10%", "20%"], ["1", "2", "3+"], [f"{number:03}" for number in range(30)]:
         assert read_states(cells) == cells
+    assert read_states([*amounts, "-0.0", "inf"]) == [*amounts, 0, np.inf]
+    assert read_states([*(f"${amount}" for amount in amounts), "NA"]) == [*amounts, None]
+    versions = [f"1.{number}.0" for number in range(30)]
+    assert read_states(versions) == versions
     with pytest.raises(ValueError, match=r"row 31 .*'about 5' is not a number; .* dtypes"):
         read_states([*amounts, "about 5"])
 
