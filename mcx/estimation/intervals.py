@@ -116,8 +116,8 @@ class IntervalCalculator:
         within = value_range = sum_ranges((term.sign, self.options.return_range) for term in terms)
         if self.options.interval != "guaranteed":
             within = intersect_ranges(self._compute_calibrated_interval(terms, method), value_range)
-            if not all(term.has_exact_weights for term in terms):  # on which betting relies
-                return within
+        if not all(term.has_exact_weights for term in terms):  # on which betting relies
+            return within
         low, high = self._compute_betting_interval(terms, value_range, within)
         if low > high:  # the betting interval is disjoint from `within`
             low, high = self._compute_betting_interval(terms, value_range, value_range)

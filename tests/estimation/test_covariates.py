@@ -72,18 +72,17 @@ def measure_accuracy(strategy):
 def test_features_by_hand():
     states = [(1, "a", (True, None)), (3.5, "a", (False, 2)), (None, "b", (True, 4)), (None, "b")]
     encoder = FeatureEncoder(states, ["size", "kind", "pair"])
-    # size, size is missing, kind a, kind b, pair[0], pair[1], pair[1] is missing
-    expected = [
-        [1, 0, 1, 0, 1, 3, 1],
-        [3.5, 0, 1, 0, 0, 2, 0],
-        [2.25, 1, 0, 1, 1, 4, 0],
-        [2.25, 1, 0, 1, 1, 3, 1],
+    # size, size is missing, kind a, kind b, and each of the pair with whether it is missing
+    assert encoder.encode_states([*states, (10**400, "new")]).tolist() == [
+        [1, 0, 1, 0, 1, 0, 3, 1],
+        [3.5, 0, 1, 0, 0, 0, 2, 0],
+        [2.25, 1, 0, 1, 1, 0, 4, 0],
+        [2.25, 1, 0, 1, 1, 1, 3, 1],
+        [1e30, 0, 0, 0, 1, 1, 3, 1],
     ]
-    assert encoder.encode_states(states).tolist() == expected
-    assert encoder.encode_states([(10**400, "new")]).tolist() == [[1e30, 0, 0, 0, 1, 3, 1]]
     assert encoder.describe_split(0, 2) == ("size <= 2", "size > 2 or missing")
     assert encoder.describe_split(3, 0.5) == ("kind != 'b'", "kind == 'b'")
-    assert encoder.describe_split(6, 0.5) == ("pair[1] is not missing", "pair[1] is missing")
+    assert encoder.describe_split(7, 0.5) == ("pair[1] is not missing", "pair[1] is missing")
 
 
 @pytest.mark.parametrize(
