@@ -104,7 +104,8 @@ def have_equal_rewards(dataset: LoggedDataset) -> bool:
     for logger in tested_loggers:
         is_own = loggers[steps] == logger
         totals = csr_array(((is_own - average_by_group(is_own, pairs)) * rewards, indices))
-        variances, shifts = totals.power(2).sum(axis=0), np.asarray(totals.sum(axis=1))
+        variances: FloatArray = totals.power(2).sum(axis=0)
+        shifts: FloatArray = totals.sum(axis=1)
         scores = totals.sum(axis=0)[variances > 0] ** 2 / variances[variances > 0]
         p_value = min(
             chdtrc(max(len(scores), 1), scores.sum()),
