@@ -25,12 +25,10 @@ def find_imbalance(
 
     Both columns should have mean 0 in any set of states.
     """
-    units = np.arange(len(dataset.episodes)) if dataset.clusters is None else dataset.clusters
-    units = np.repeat(units, dataset.episodes.lengths)
-    states = dataset.context_states[dataset.pair_contexts[dataset.pairs]]
     found = []
     for name, codes in dataset.state_groupings:
-        covariance, p_value = _test_groups(codes[states], units, first, second)
+        groups = codes[dataset.step_states]
+        covariance, p_value = _test_groups(groups, dataset.step_clusters, first, second)
         if p_value * len(dataset.state_groupings) < _SIGNIFICANCE:
             found.append(Imbalance(name, abs(covariance)))
     return max(found, key=lambda imbalance: imbalance.covariance, default=None)

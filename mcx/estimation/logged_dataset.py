@@ -60,6 +60,11 @@ def sum_by_cluster(values: NDArray[Any], clusters: IndexArray | None) -> FloatAr
     return values if clusters is None else np.asarray(np.bincount(clusters, values), np.float64)
 
 
+def combine_codes(first: IndexArray, second: IndexArray) -> IndexArray:
+    """Number the distinct combinations of two columns of codes."""
+    return np.unique(first * (np.int64(second.max()) + 1) + second, return_inverse=True)[1]
+
+
 def average_by_group(values: NDArray[Any], groups: IndexArray) -> FloatArray:
     """Replace each of `values` by the mean of its group."""
     return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups], np.float64)
@@ -208,7 +213,7 @@ class LoggedDataset:
     def features(self) -> FloatArray:
         """The features [step, column] of the states."""
         features = self.encoder.encode_states(self.episodes.vocabulary.states)
-        return np.asarray(features[self.context_states[self.pair_contexts[self.pairs]]])
+        return np.asarray(features[self.step_states])
 
     @cached_property
     def state_groupings(self) -> list[tuple[str, IndexArray]]:
@@ -220,6 +225,17 @@ class LoggedDataset:
     def folds(self) -> list[Fold]:
         """The folds of each regression."""
         return split_steps(self.episodes.lengths, self.clusters, self.options.seed_sequence)
+
+    @cached_property
+    def step_states(self) -> IndexArray:
+        """The index of each step's state."""
+        return np.asarray(self.context_states[self.pair_contexts[self.pairs]])
+
+    @cached_property
+    def step_clusters(self) -> IndexArray:
+        """The cluster of each step. Without clusters, each episode is one."""
+        clusters = np.arange(len(self.episodes)) if self.clusters is None else self.clusters
+        return np.repeat(clusters, self.episodes.lengths)
 
     @cached_property
     def step_times(self) -> IndexArray:
@@ -371,7 +387,7 @@ class LoggedDataset:
     def _count_equal(self, codes: IndexArray) -> FloatArray:
         """Return for each step the number of its logger's steps that have its code."""
         if (loggers := self.episodes.loggers) is not None:
-            codes = _encode_keys(codes * (np.int64(loggers.max()) + 1) + loggers)[1]
+            codes = combine_codes(codes, loggers)
         return np.asarray(np.bincount(codes)[codes], np.float64)
 
     def _check_sums(self, parameter: str, sums: NDArray[Any]) -> None:

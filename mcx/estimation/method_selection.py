@@ -75,8 +75,8 @@ def _is_model_preferred(diagnostics: LogDiagnostics, interval_method: str) -> bo
     if weights.effective_episodes == 0:  # weighting cannot give a value
         return abs(diagnostics.model_value) <= diagnostics.options.max_value
     is_rare = diagnostics.get_unsupported_share("rare") >= _MAX_UNSUPPORTED_SHARE
-    is_doubtful = _may_be_confounded(diagnostics) or not diagnostics.target.is_tabular
-    if diagnostics.dataset.uses_regression or (is_doubtful and not is_rare):
+    may_be_biased = _may_be_confounded(diagnostics) or not diagnostics.target.is_tabular
+    if diagnostics.dataset.uses_regression or (may_be_biased and not is_rare):
         return False
     low, high = diagnostics.get_interval(interval_method)
     if not low <= diagnostics.model_value <= high:

@@ -13,6 +13,7 @@ from mcx.estimation.logged_dataset import (
     ROUNDING_TOLERANCE,
     LoggedDataset,
     average_by_group,
+    combine_codes,
 )
 
 _MAX_MIXTURE_SIZE = 32  # loggers; the mixture costs their square at each step
@@ -88,18 +89,17 @@ def have_equal_rewards(dataset: LoggedDataset) -> bool:
     loggers, actions = _group_loggers(dataset), dataset.step_actions
     contexts = _group_by_size(dataset.context_visits, _MIN_GROUP_SIZE)[dataset.pair_contexts]
     contexts = contexts[dataset.pairs]
-    cells = _encode_pairs(contexts, loggers)
-    cell_pairs = _encode_pairs(cells, actions)
+    cells = combine_codes(contexts, loggers)
+    cell_pairs = combine_codes(cells, actions)
     probabilities = dataset.probabilities
     means = average_by_group(probabilities, cell_pairs)
     is_varying = np.bincount(cells, abs(probabilities - means) > EQUALITY_TOLERANCE * means) > 0
     sums = np.bincount(cells, means / np.bincount(cell_pairs)[cell_pairs])
     steps = np.flatnonzero((~is_varying & (sums <= 1 + ROUNDING_TOLERANCE))[cells])
 
-    pairs, rewards = _encode_pairs(contexts, actions)[steps], dataset.rewards[steps]
+    pairs, rewards = combine_codes(contexts, actions)[steps], dataset.rewards[steps]
     rewards = ((rewards - average_by_group(rewards, pairs)) / dataset.options.span).round(_DIGITS)
-    units = np.arange(len(dataset.episodes)) if dataset.clusters is None else dataset.clusters
-    indices = np.repeat(units, dataset.episodes.lengths)[steps], actions[steps]
+    indices = dataset.step_clusters[steps], actions[steps]
     tested_loggers = np.unique(loggers[steps])
     for logger in tested_loggers:
         is_own = loggers[steps] == logger
@@ -114,10 +114,6 @@ def have_equal_rewards(dataset: LoggedDataset) -> bool:
         if p_value * (len(tested_loggers) - 1) < _REWARD_SIGNIFICANCE and len(scores):
             return False
     return True
-
-
-def _encode_pairs(first: IndexArray, second: IndexArray) -> IndexArray:
-    return np.unique(first * (np.int64(second.max()) + 1) + second, return_inverse=True)[1]
 
 
 def _group_loggers(dataset: LoggedDataset) -> IndexArray:

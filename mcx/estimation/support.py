@@ -56,7 +56,7 @@ def find_possible_actions(dataset: LoggedDataset) -> BoolArray:
     if dataset.logger_table is None:
         return np.asarray(is_possible & (is_logged | (dataset.probabilities < 1)[:, None]))
     is_zero = is_possible & (dataset.logger_table == 0)
-    if dataset.is_fitted:  # an action may be absent from a few steps by chance
+    if dataset.is_fitted:  # sampling noise can leave an action out of a few steps
         is_zero &= is_zero.sum(axis=0) * is_logged.mean(axis=0) > _MAX_UNOBSERVED_COUNT
     return np.asarray(is_possible & ~is_zero)
 

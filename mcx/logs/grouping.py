@@ -156,7 +156,7 @@ def _check_time_order(rows: EpisodeRows, columns: list[LogColumn]) -> bool:
     """Return whether a time column confirms the row order. Raise if columns only contradict it.
 
     A time contradicts it if it ever falls, and any other column if it falls at every step: by 1, or
-    too often for chance.
+    at `_MIN_FALLING_STEPS` steps or more.
     """
     conflict, later_count = None, int(rows.lengths.sum()) - len(rows.lengths)
     for column in columns if later_count else ():

@@ -232,7 +232,7 @@ def test_an_action_that_no_row_logged_is_not_identified():
     assert np.isnan(result.value) and not result.reliable
 
 
-def test_actions_that_were_missed_by_chance_are_supported():
+def test_actions_absent_from_a_small_sample_are_supported():
     rng = np.random.default_rng(0)
     rewards = rng.random(600) < 0.3
     log = make_log(
